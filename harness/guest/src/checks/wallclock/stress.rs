@@ -1,7 +1,8 @@
 //! Everything at once, at random. Most of the judging falls to the debug kernel's own checkers.
 //!
 //! In each round, processes fork, exit and migrate while observers open, toggle and close events on
-//! them and a CPU comes and goes. One recording spans the round, and must come out exact.
+//! them and a CPU comes and goes. One recording spans the round, and must come out exact. In every
+//! other round both CPUs also switch tasks as fast as they can, or they would seldom meet.
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -70,9 +71,19 @@ struct Tally {
 
 fn round(witness: Recorder, random: &mut Rng, end: u64, tally: &mut Tally) -> Outcome {
     let (cpus, newest) = (cpu_count()?, SharedWord::new()?);
-    let churn = Churn { cpus, newest };
+    let busiest = tally
+        .rounds
+        .is_multiple_of(2)
+        .then(SharedWord::new)
+        .transpose()?;
+    let churn = Churn {
+        cpus,
+        newest,
+        busiest,
+    };
     let blocked = Waiters::start(2)?;
-    newest.set(blocked.pid() as u64);
+    let moving = Vec::from_iter(busiest.into_iter().chain([newest]));
+    moving.iter().for_each(|id| id.set(blocked.pid() as u64));
     let mut churn_random = random.fork();
     let mut root = Subject::hold(|| churn.forever(&mut churn_random))?;
     let group = Pid::from_raw(root.pid());
@@ -86,10 +97,9 @@ fn round(witness: Recorder, random: &mut Rng, end: u64, tally: &mut Tally) -> Ou
         let (mut random, done) = (random.fork(), SharedWord::new()?);
         let observer = Child::fork(|| {
             while done.get() < LEAST_RECORDINGS || now() < end {
-                let target = if random.bool() {
-                    newest.get() as i32
-                } else {
-                    residents[random.usize(..residents.len())]
+                let target = match moving.get(random.usize(..=moving.len())) {
+                    Some(id) => id.get() as i32,
+                    None => residents[random.usize(..residents.len())],
                 };
                 meddle(&mut random, target)?;
                 done.set(done.get() + 1);
@@ -134,10 +144,19 @@ struct Churn {
     cpus: usize,
     /// The id of the thread that started last, for observers to pounce on.
     newest: SharedWord,
+    /// The id of one that never stops switching, if this round is to have any.
+    busiest: Option<SharedWord>,
 }
 
 impl Churn {
     fn forever(self, random: &mut Rng) -> Outcome {
+        let mut games = Vec::new();
+        for busiest in [self.busiest; 2].into_iter().flatten() {
+            let mut game = PingPong::hold(u32::MAX.into())?;
+            game.start()?;
+            busiest.set(game.pids()[0] as u64);
+            games.push(game);
+        }
         loop {
             let mut family = || {
                 let mut random = random.fork();
@@ -248,12 +267,18 @@ fn record_at_random(random: &mut Rng, target: i32) -> Outcome {
     let _member = (!inherit).then(|| member.open_in_group(&recording.events()[0]));
 
     for _ in 0..random.usize(..12) {
-        match random.u8(..8) {
+        match random.u8(..9) {
             0 | 1 => drop(recording.enable()?),
             2 => drop(recording.disable()?),
             3 => drop(recording.drain()?),
             4 => drop(counter.read()?),
             5 => counter.reset()?,
+            6 => {
+                let end = now() + random.u64(..20 * MS);
+                while now() < end {
+                    counter.read()?;
+                }
+            }
             _ => sleep(random.u64(..20 * MS)),
         }
     }
