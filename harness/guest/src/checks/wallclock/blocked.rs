@@ -1,17 +1,22 @@
 //! Waits that outlast a recording, or begin before it.
 
-use std::io;
 use std::os::fd::AsFd;
+use std::{fs, io};
 
+use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use crate::prelude::*;
 use crate::walltime::*;
 
 checks! {
     disable_reports_the_wait_in_progress: [VirtualTime],
+    prctl_disable_reports_the_wait_in_progress: [VirtualTime],
+    disable_can_be_killed_while_its_worker_is_starved: [VirtualTime],
     endless_wait_appears_during_the_recording: [VirtualTime],
     earlier_wait_is_clipped_to_the_recording: [VirtualTime],
     disabled_time_is_not_charged: [VirtualTime],
@@ -37,6 +42,41 @@ fn disable_reports_the_wait_in_progress() -> Outcome {
         last.end,
         profile.window.end.range(),
         "end of the last sample, against the time of DISABLE"
+    );
+    Ok(())
+}
+
+fn prctl_disable_reports_the_wait_in_progress() -> Outcome {
+    let waiter = Waiters::start(1)?;
+    let mut recording = Recorder::every(MS)?.thread(waiter.pid())?;
+    let start = recording.enable()?;
+    sleep(100 * MS);
+    // SAFETY: this option takes no argument.
+    let (_, end) =
+        timed(|| Errno::result(unsafe { libc::prctl(libc::PR_TASK_PERF_EVENTS_DISABLE) }))?;
+    recording
+        .drain()?
+        .expect_total(waiter.pid(), start.until(end))
+}
+
+/// The check outranks the worker and never blocks, and the recorder outranks the check.
+fn disable_can_be_killed_while_its_worker_is_starved() -> Outcome {
+    const PF_EXITING: u64 = 4;
+    let waiter = Waiters::start(1)?;
+    let mut recording = Recorder::every(MS)?.thread(waiter.pid())?.start()?;
+    let mut recorder = Subject::hold(|| recording.disable().map(drop))?;
+    sleep(10 * MS);
+    set_policy(recorder.pid(), libc::SCHED_FIFO, 3)?;
+    become_real_time(2)?;
+    recorder.release()?;
+    await_syscall(recorder.pid(), libc::SYS_ioctl)?;
+    kill(Pid::from_raw(recorder.pid()), Signal::SIGKILL)?;
+
+    let stat = fs::read_to_string(format!("/proc/{}/stat", recorder.pid()))?;
+    let flags: u64 = stat.split(' ').nth(8).context("no flags")?.parse()?;
+    expect!(
+        flags & PF_EXITING != 0,
+        "the recorder outlives SIGKILL: {stat}"
     );
     Ok(())
 }

@@ -1,4 +1,11 @@
-//! What happens when the ring is full.
+//! What happens as the ring fills.
+
+use std::os::fd::{AsFd, AsRawFd};
+
+use nix::errno::Errno;
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use perfclock::attr::Notify;
 
 use crate::prelude::*;
 use crate::walltime::*;
@@ -7,6 +14,7 @@ checks! {
     full_ring_reports_its_loss: [VirtualTime],
     remote_sample_after_a_lost_record_keeps_its_tid: [VirtualTime],
     heartbeat_waits_for_room_in_the_ring: [VirtualTime],
+    each_event_of_a_ring_signals_its_owner: [VirtualTime],
 }
 
 const ONE_PAGE: usize = 4096;
@@ -108,4 +116,36 @@ fn heartbeat_waits_for_room_in_the_ring() -> Outcome {
     let profile = recording.finish()?;
     tids.iter()
         .try_for_each(|&tid| profile.expect_whole_window(tid))
+}
+
+/// One report writes a sample for both events, and wakes their ring once.
+fn each_event_of_a_ring_signals_its_owner() -> Outcome {
+    const F_SETSIG: i32 = 10;
+    let signals = [Signal::SIGUSR1, Signal::SIGUSR2];
+    let blocked = SigSet::from_iter(signals);
+    blocked.thread_block()?;
+    let mut pending = SignalFd::with_flags(&blocked, SfdFlags::SFD_NONBLOCK)?;
+    let waiter = Waiters::start(1)?;
+    let recorder = Recorder::every(MS)?.with(|builder| builder.notify(Notify::Samples(1)));
+    let recorder = recorder.with(|builder| builder.states(&[State::Sleep]));
+    let recording = recorder.threads(&[waiter.pid(); 2])?;
+    for (event, signal) in recording.events().iter().zip(signals) {
+        for (command, value) in [
+            (libc::F_SETOWN, std::process::id() as i32),
+            (F_SETSIG, signal as i32),
+            (libc::F_SETFL, libc::O_ASYNC),
+        ] {
+            // SAFETY: each of these commands takes an integer.
+            Errno::result(unsafe { libc::fcntl(event.as_fd().as_raw_fd(), command, value) })?;
+        }
+    }
+    let _recording = recording.start()?;
+    sleep(2 * SECOND);
+    let received = Vec::from_iter(pending.by_ref().map(|info| info.ssi_signo));
+    expect_eq!(
+        received,
+        signals.map(|signal| signal as u32),
+        "signals after a heartbeat"
+    );
+    Ok(())
 }

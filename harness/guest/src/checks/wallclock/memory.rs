@@ -4,9 +4,11 @@ use std::fs;
 use std::hint::black_box;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 use std::thread;
 
 use nix::errno::Errno;
+use perfclock::attr::Frames;
 
 use crate::prelude::*;
 use crate::support::cpu;
@@ -17,8 +19,10 @@ use crate::walltime::*;
 checks! {
     untouched_pages_do_not_cost_the_frames_above: [VirtualTime],
     forbidden_pages_are_flagged_and_not_read: [VirtualTime],
+    callchain_that_meets_a_forbidden_page_says_so: [VirtualTime],
     stack_in_swap_looks_missing: [Config("SWAP"), Config("BLK_DEV_RAM")],
     stack_is_read_under_a_protection_key: [X86_64, Config("X86_INTEL_MEMORY_PROTECTION_KEYS")],
+    hidden_stack_is_read_from_a_huge_page: [X86_64, Config("X86_INTEL_MEMORY_PROTECTION_KEYS"), Config("TRANSPARENT_HUGEPAGE")],
     stack_is_read_after_numa_balancing: [Smp, Config("NUMA_BALANCING"), Config("NUMA_EMU"), BootArg("numa=fake=2")],
 }
 
@@ -80,6 +84,40 @@ fn forbidden_pages_are_flagged_and_not_read() -> Outcome {
     expect_hole(forbid, Some(Gap::Unreadable))
 }
 
+fn callchain_that_meets_a_forbidden_page_says_so() -> Outcome {
+    /// Where a waiter's frame record is, above its stack pointer.
+    const RECORD: u64 = if cfg!(target_arch = "x86_64") { 8 } else { 16 };
+    let forbidden = SharedWord::new()?;
+    let waiter = Waiters::start_within(|wait| {
+        forbidden.set(1);
+        // SAFETY: the word has its page to itself, and this process does not use it again.
+        Errno::result(unsafe { libc::mprotect(forbidden.as_ptr().cast(), PAGE, libc::PROT_NONE) })?;
+        wait();
+        Ok(())
+    })?;
+    let tid = waiter.pid();
+    let call = fs::read_to_string(format!("/proc/{tid}/syscall"))?;
+    let sp = call.rsplit(" 0x").nth(1).context("no stack pointer")?;
+    let memory = fs::File::options()
+        .write(true)
+        .open(format!("/proc/{tid}/mem"))?;
+    let link = (forbidden.as_ptr() as u64).to_ne_bytes();
+    memory.write_all_at(&link, u64::from_str_radix(sp, 16)? + RECORD)?;
+
+    let recorder = Recorder::every(MS)?.with(|builder| builder.callchain(Frames::User));
+    let recording = recorder.thread(tid)?.start()?;
+    sleep(10 * MS);
+    let profile = recording.finish()?;
+    let slice = profile.slices.first().context("no sample")?;
+    expect_eq!(slice.user_frames, Mark::of(tid).frames, "frames of {slice}");
+    expect_eq!(
+        slice.gap,
+        Some(Gap::Unreadable),
+        "what {slice} says that it lacks"
+    );
+    Ok(())
+}
+
 fn stack_in_swap_looks_missing() -> Outcome {
     let swap = |command: &str| shell(&format!("{command} /dev/ram0"));
     swap("mkswap")?;
@@ -121,7 +159,8 @@ fn expect_marks(waiter: Waiters) -> Outcome {
     slices.iter().try_for_each(|slice| mark.expect_in(slice))
 }
 
-fn stack_is_read_under_a_protection_key() -> Outcome {
+/// Gives the waiter's stack a protection key before `body` waits.
+fn expect_marks_under_a_key(body: impl FnOnce(&dyn Fn()) -> Outcome) -> Outcome {
     if !fs::read_to_string("/proc/cpuinfo")?.contains(" ospke") {
         skip!("the CPU has no protection keys");
     }
@@ -133,9 +172,39 @@ fn stack_is_read_under_a_protection_key() -> Outcome {
             let key = Errno::result(libc::syscall(libc::SYS_pkey_alloc, 0, 0))?;
             Errno::result(libc::syscall(call, stack.start, stack.len(), access, key))?;
         }
+        body(wait)
+    })?)
+}
+
+fn stack_is_read_under_a_protection_key() -> Outcome {
+    expect_marks_under_a_key(|wait| {
         wait();
         Ok(())
-    })?)
+    })
+}
+
+fn hidden_stack_is_read_from_a_huge_page() -> Outcome {
+    const HUGE: usize = 2 << 20;
+
+    #[inline(never)]
+    fn descend<T>(body: impl FnOnce(usize) -> T) -> T {
+        let frame = [FILLING; HUGE];
+        let result = body(black_box(&frame).as_ptr() as usize);
+        black_box(&frame);
+        result
+    }
+
+    expect_marks_under_a_key(|wait| {
+        descend(|bottom| {
+            // The stack must cover all of the page in which the wait will be.
+            descend(drop);
+            let page = (bottom & !(HUGE - 1)) as _;
+            // SAFETY: this changes how the stack is backed, and not what it holds.
+            Errno::result(unsafe { libc::madvise(page, HUGE, libc::MADV_COLLAPSE) })?;
+            wait();
+            Ok(())
+        })
+    })
 }
 
 /// A thread's own CPU time drives the scan of its process, so the sleeper needs a busy sibling.

@@ -4,13 +4,14 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use io_uring::{IoUring, opcode, squeue, types};
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 use perfclock::attr::{Frames, Software};
-use perfclock::{Builder, Event};
+use perfclock::{Builder, Event, Fields};
 
 use crate::prelude::*;
 use crate::support::process::mapping;
@@ -20,6 +21,7 @@ use crate::walltime::*;
 checks! {
     throttled_thread_is_runnable: [VirtualTime, Config("CFS_BANDWIDTH")],
     frozen_thread_sleeps: [VirtualTime],
+    remote_sample_names_the_sleepers_cgroup: [VirtualTime, Config("CGROUP_PERF")],
     io_uring_worker_is_accounted_for: [VirtualTime, Config("IO_URING")],
     busy_loopback_socket_loses_no_time: [Config("INET")],
     return_probe_does_not_hide_a_sleepers_caller: [Config("UPROBE_EVENTS")],
@@ -90,6 +92,18 @@ fn frozen_thread_sleeps() -> Outcome {
             end,
         },
     )
+}
+
+fn remote_sample_names_the_sleepers_cgroup() -> Outcome {
+    let waiter = Waiters::start(1)?;
+    let id = Group::around(waiter.pid())?.0.metadata()?.ino();
+    let recorder = Recorder::every(MS)?.with(|builder| builder.fields(Fields::CGROUP));
+    let recording = recorder.thread(waiter.pid())?.start()?;
+    sleep(10 * MS);
+    let profile = recording.finish()?;
+    let slice = profile.slices.first().context("no sample")?;
+    expect_eq!(slice.cgroup, Some(id), "cgroup of {slice}");
+    Ok(())
 }
 
 /// Such a worker has no user side, so `exclude_kernel` leaves nothing of it but its time.

@@ -10,6 +10,8 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use nix::sys::eventfd::EventFd;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
+use perfclock::attr::{Notify, Software};
+use perfclock::{Builder, Target};
 
 use super::*;
 use crate::support::kernel_threads::KernelThread;
@@ -22,6 +24,7 @@ checks! {
     waker_is_never_the_task_under_a_soft_interrupt: [VirtualTime],
     waker_of_a_timeout_is_a_timer: [VirtualTime],
     waker_of_block_io_is_an_interrupt: [VirtualTime],
+    waker_is_never_the_task_under_a_hard_interrupt: [VirtualTime],
 }
 
 fn expect_named(
@@ -164,5 +167,22 @@ fn waker_of_block_io_is_an_interrupt() -> Outcome {
         matches!(observed, Some(Waker::HardInterrupt | Waker::SoftInterrupt)),
         "expected an interrupt, observed {observed:?}"
     );
+    Ok(())
+}
+
+/// A ring's reader is woken by an interrupt on top of the task that was sampled.
+fn waker_is_never_the_task_under_a_hard_interrupt() -> Outcome {
+    if std::fs::exists("/sys/kernel/realtime")? {
+        skip!("a kernel thread wakes a ring's reader here");
+    }
+    let mut bystander = Subject::hold(|| spinning(u64::MAX))?;
+    let sampler = Builder::software(Software::TaskClock).period(10 * MS);
+    let sampler = sampler.notify(Notify::Samples(1)).enabled();
+    let ring = sampler
+        .open(Target::thread(bystander.pid().cast_unsigned()))?
+        .ring(4096)?;
+    let reader = blocked_in(|| Ok(ring.wait(Duration::from_secs(10)).map(drop)?))?;
+    let observed = waker_of(reader, || bystander.release())?;
+    expect_eq!(observed, Some(Waker::HardInterrupt), "waker");
     Ok(())
 }
