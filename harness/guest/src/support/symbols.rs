@@ -19,7 +19,8 @@ impl KernelSymbols {
     }
 
     pub(crate) fn address_of(&self, name: &str) -> Result<u64> {
-        let symbol = self.0.iter().find(|(_, candidate)| candidate == name);
+        let is_entry = |symbol: &str| source_name(symbol) == name && !symbol.contains(".cold");
+        let symbol = self.0.iter().find(|(_, symbol)| is_entry(symbol));
         symbol.map(|&(address, _)| address).with_context(|| {
             format!("the kernel has no symbol {name}; data symbols need CONFIG_KALLSYMS_ALL")
         })
@@ -43,14 +44,17 @@ impl KernelSymbols {
         self.0.get(next)?;
         let (start, name) = &self.0[next.checked_sub(1)?];
         // x86 lists per-CPU offsets too, which look like user addresses.
-        (start >> 63 == 1).then_some(name)
+        (start >> 63 == 1).then_some(source_name(name))
     }
 }
 
 fn parse(line: &str) -> Option<(u64, String)> {
     let mut columns = line.split_ascii_whitespace();
     let address = u64::from_str_radix(columns.next()?, 16).ok()?;
-    // The compiler's clones, such as `name.isra.0`, go by the name in the source.
-    let name = columns.nth(1)?.split('.').next()?;
-    Some((address, name.to_owned()))
+    Some((address, columns.nth(1)?.to_owned()))
+}
+
+/// The compiler's clones and pieces, such as `name.isra.0` and `name.cold`, go by `name`.
+fn source_name(symbol: &str) -> &str {
+    symbol.split_once('.').map_or(symbol, |(name, _)| name)
 }
