@@ -21,7 +21,7 @@ use crate::walltime::*;
 checks! {
     throttled_thread_is_runnable: [VirtualTime, Config("CFS_BANDWIDTH")],
     frozen_thread_sleeps: [VirtualTime],
-    remote_sample_names_the_sleepers_cgroup: [VirtualTime, Config("CGROUP_PERF")],
+    remote_sample_names_the_sleepers_cgroup: [VirtualTime, Config("CFS_BANDWIDTH")],
     io_uring_worker_is_accounted_for: [VirtualTime, Config("IO_URING")],
     busy_loopback_socket_loses_no_time: [Config("INET")],
     return_probe_does_not_hide_a_sleepers_caller: [Config("UPROBE_EVENTS")],
@@ -96,6 +96,8 @@ fn frozen_thread_sleeps() -> Outcome {
 
 fn remote_sample_names_the_sleepers_cgroup() -> Outcome {
     let waiter = Waiters::start(1)?;
+    // perf's controller reaches new groups only once some other has been enabled.
+    fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+cpu")?;
     let id = Group::around(waiter.pid())?.0.metadata()?.ino();
     let recorder = Recorder::every(MS)?.with(|builder| builder.fields(Fields::CGROUP));
     let recording = recorder.thread(waiter.pid())?.start()?;
