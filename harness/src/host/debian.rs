@@ -12,6 +12,7 @@ use anyhow::{Context, Result, ensure};
 use super::{cache::WriteLock, job};
 
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+const SECURITY_ARCHIVE: &str = "http://deb.debian.org/debian-security";
 
 fn os_release(key: &str) -> Option<String> {
     let text = fs::read_to_string("/etc/os-release").ok()?;
@@ -51,11 +52,11 @@ fn mirror(suite: &str) -> Option<String> {
 
 /// Lines for a `sources.list`. There are none on another distribution.
 pub(crate) fn source_list(suites: &[String]) -> String {
-    let line = |suite| {
-        Some(format!(
-            "deb [signed-by={KEYRING}] {} {suite} main\n",
-            mirror(suite)?
-        ))
+    let line = |suite: &str| {
+        // debootstrap leaves the security archive out, and only that has the newest kernels.
+        let security = || mirror(suite.strip_suffix("-security")?).map(|_| SECURITY_ARCHIVE.into());
+        let mirror = mirror(suite).or_else(security)?;
+        Some(format!("deb [signed-by={KEYRING}] {mirror} {suite} main\n"))
     };
     suites.iter().map(String::as_str).filter_map(line).collect()
 }
