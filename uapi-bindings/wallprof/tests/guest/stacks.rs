@@ -60,14 +60,14 @@ fn a_realigned_frame_with_a_variable_length_array_is_unwound() {
 #[test]
 #[ignore = "boots a guest"]
 fn a_wait_in_a_signal_handler_goes_on_into_the_interrupted_code() {
-    assert_whole("interrupted;pause;[signal];handler;leaf;");
+    assert_whole("interrupted;syscall;[signal];handler;leaf;");
 }
 
 #[test]
 #[ignore = "boots a guest"]
 fn a_handler_on_another_stack_shows_what_it_interrupted_and_is_marked() {
     for (_, folded) in &*STACKS {
-        folded.with("[incomplete];pause;[signal];handler;leaf;");
+        folded.with("[incomplete];syscall;[signal];handler;leaf;");
     }
 }
 

@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 #include <time.h>
 #include <ucontext.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define FUNCTION __attribute__((noipa)) void
@@ -49,11 +50,14 @@ FUNCTION handler(int signal)
 	CALL(leaf(NULL));
 }
 
+/* From glibc 2.41 on, pause() has helpers below it. */
+#define await_signal() syscall(SYS_ppoll, NULL, 0, NULL, NULL)
+
 FUNCTION interrupted(int size)
 {
 	signal(SIGALRM, handler);
 	ualarm(1000, 0);
-	CALL(pause());
+	CALL(await_signal());
 }
 
 FUNCTION on_another_stack(int size)
@@ -63,7 +67,7 @@ FUNCTION on_another_stack(int size)
 	sigaltstack(&stack, NULL);
 	sigaction(SIGALRM, &(struct sigaction){ .sa_handler = handler, .sa_flags = SA_ONSTACK }, NULL);
 	ualarm(1000, 0);
-	CALL(pause());
+	CALL(await_signal());
 }
 
 /* vfork() keeps its return address in a register while the parent waits. */
