@@ -25,15 +25,13 @@ checks! {
 fn mutex_waiter_is_blocked_while_the_owner_runs() -> Outcome {
     let (_owner, mut waiter) = contend_for_a_file_position()?;
     let recording = Recorder::every(MS)?.thread(waiter.pid())?.start()?;
-    waiter.release()?;
-    await_dsleep(waiter.pid())?;
+    release_into_dsleep(&mut waiter)?;
     expect_dsleep(waiter.pid(), recording)
 }
 
 fn mutex_waiter_is_recognised_at_attach() -> Outcome {
     let (_owner, mut waiter) = contend_for_a_file_position()?;
-    waiter.release()?;
-    await_dsleep(waiter.pid())?;
+    release_into_dsleep(&mut waiter)?;
     let recording = Recorder::every(MS)?.thread(waiter.pid())?.start()?;
     expect_dsleep(waiter.pid(), recording)
 }
@@ -68,10 +66,20 @@ fn contend_for_a_file_position() -> anyhow::Result<(Subject, Subject)> {
     Ok((owner, waiter))
 }
 
-/// `/proc/PID/syscall` would wait for the thread to leave the run queue.
-fn await_dsleep(tid: i32) -> Outcome {
+/// `/proc/PID/syscall` would wait for the thread to leave the run queue. The state alone proves
+/// nothing, as a thread can be preempted between setting it and going to sleep.
+fn release_into_dsleep(waiter: &mut Subject) -> Outcome {
+    let path = format!("/proc/{}/status", waiter.pid());
+    let status = |key: &str| {
+        let text = fs::read_to_string(&path)?;
+        let value = text.lines().find_map(|line| line.strip_prefix(key));
+        anyhow::Ok(value.context("a line is missing")?.trim().to_owned())
+    };
+    let sleeps = || status("voluntary_ctxt_switches:");
+    let before = sleeps()?;
+    waiter.release()?;
     await_that("the waiter blocked on the mutex", MS, || {
-        Ok(fs::read_to_string(format!("/proc/{tid}/status"))?.contains("State:\tD"))
+        Ok(sleeps()? != before && status("State:")?.starts_with('D'))
     })
 }
 

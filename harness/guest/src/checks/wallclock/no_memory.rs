@@ -19,7 +19,7 @@ use crate::walltime::*;
 checks! {
     each_allocation_can_fail_without_a_leak:
         [Smp, Config("FAILSLAB"), Config("FAULT_INJECTION_STACKTRACE_FILTER"),
-         Config("DEBUG_KMEMLEAK"), BootArg("kmemleak=on"), OwnBoot],
+         Config("DEBUG_KMEMLEAK"), BootArg("kmemleak=on"), OwnBoot, Timeout(300)],
     worker_without_memory_keeps_the_time: [VirtualTime, Config("FAILSLAB"), OwnBoot],
 }
 

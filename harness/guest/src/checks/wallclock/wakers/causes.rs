@@ -172,7 +172,7 @@ fn waker_of_block_io_is_an_interrupt() -> Outcome {
 
 /// A ring's reader is woken by an interrupt on top of the task that was sampled.
 fn waker_is_never_the_task_under_a_hard_interrupt() -> Outcome {
-    if std::fs::exists("/sys/kernel/realtime")? {
+    if std::fs::read_to_string("/proc/version")?.contains("PREEMPT_RT") {
         skip!("a kernel thread wakes a ring's reader here");
     }
     let mut bystander = Subject::hold(|| spinning(u64::MAX))?;
