@@ -19,7 +19,7 @@ pub enum Accel {
     Kvm,
     /// By emulation, with the guest's CPUs taking turns on one thread.
     Tcg,
-    /// By emulation, with a thread for each CPU. QEMU 7.2 then now and again goes on running code
+    /// By emulation, with a thread for each CPU. QEMU then now and again goes on running code
     /// that the kernel has just patched, which ends in `Oops: int3` when a static key flips.
     Mttcg,
     /// By emulation, with a guest clock that advances 1 ns per instruction and skips idle time.
@@ -37,24 +37,12 @@ impl fmt::Display for Accel {
     }
 }
 
-/// Whether [`Accel::Mttcg`] is known to be sound with this QEMU, or with the usual one.
-///
-/// A QEMU that does not run is left for the boot to report.
-pub fn mttcg_is_sound(arch: Arch, program: Option<&Path>) -> bool {
-    arch == Arch::X86_64 && banner(arch, program).and_then(|line| major_version(&line)) >= Some(10)
-}
-
 /// The line in which this QEMU, or the usual one, states its version.
 pub fn banner(arch: Arch, program: Option<&Path>) -> Option<String> {
     let usual = Machine::of(arch).program;
     let mut qemu = Command::new(program.unwrap_or(Path::new(&usual)));
     let said = qemu.arg("--version").output().ok()?.stdout;
     Some(String::from_utf8_lossy(&said).lines().next()?.to_owned())
-}
-
-fn major_version(banner: &str) -> Option<u32> {
-    let (_, version) = banner.split_once(" version ")?;
-    version.split('.').next()?.parse().ok()
 }
 
 /// Says why KVM cannot run an `arch` guest here. Only a boot proves that it can.
@@ -92,13 +80,6 @@ mod tests {
         std::fs::write(&cpuinfo, format!("flags\t: {flags}\n")).unwrap();
         let error = probe(Arch::HOST, Path::new(device), cpuinfo.path()).unwrap_err();
         format!("{error:#}")
-    }
-
-    #[test]
-    fn the_version_is_read_from_the_banner() {
-        let banner = "QEMU emulator version 10.0.2 (Debian 1:10.0.2+ds-2)";
-        assert_eq!(major_version(banner), Some(10));
-        assert_eq!(major_version("usage: wrapper"), None);
     }
 
     #[test]

@@ -20,7 +20,7 @@ mod tsc;
 mod virtiofsd;
 mod vm;
 
-pub use accel::{Accel, banner, mttcg_is_sound, probe_kvm};
+pub use accel::{Accel, banner, probe_kvm};
 pub use arch::Arch;
 pub use cpu::CpuState;
 pub use devices::{Devices, Export, Server};

@@ -43,7 +43,7 @@ const ACCELERATORS: [Choice<AccelChoice>; 4] = [
     ("auto", "KVM where it works, else TCG, in parallel from QEMU 10 on", AccelChoice::Auto),
     ("kvm", "KVM, or fail", AccelChoice::Kvm),
     ("tcg", "Emulation, with the guest's CPUs taking turns", AccelChoice::Tcg),
-    ("mttcg", "Emulation with CPUs in parallel: finds more races, but QEMU 7.2 can crash the guest", AccelChoice::Mttcg),
+    ("mttcg", "Emulation with CPUs in parallel: finds more races, but QEMU can crash the guest", AccelChoice::Mttcg),
 ];
 
 pub(super) fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(

@@ -1,12 +1,12 @@
 //! Chooses between KVM and TCG. KVM is believed only once a guest has booted under it.
 
 use std::sync::{
-    LazyLock, Once,
+    Once,
     atomic::{AtomicBool, Ordering},
 };
 
 use anyhow::{Context, Result, bail};
-use perfclock_qemu::{Accel, Arch, mttcg_is_sound, probe_kvm};
+use perfclock_qemu::{Accel, Arch, probe_kvm};
 
 use crate::{
     progress,
@@ -17,8 +17,6 @@ pub(super) struct Accelerator {
     choice: AccelChoice,
     icount: bool,
     use_kvm: AtomicBool,
-    /// What to use in real time without KVM. Finding that out may take a run of QEMU.
-    emulation: LazyLock<Accel, Box<dyn FnOnce() -> Accel + Send>>,
 }
 
 impl Accelerator {
@@ -41,15 +39,8 @@ impl Accelerator {
             }
             AccelChoice::Auto | AccelChoice::Tcg | AccelChoice::Mttcg => false,
         };
-        let (choice, qemu) = (machine.accel, machine.qemu.clone());
-        let emulation = move || match choice {
-            AccelChoice::Mttcg => Accel::Mttcg,
-            AccelChoice::Auto if mttcg_is_sound(arch, qemu.as_deref()) => Accel::Mttcg,
-            _ => Accel::Tcg,
-        };
         Ok(Self {
-            emulation: LazyLock::new(Box::new(emulation)),
-            choice,
+            choice: machine.accel,
             icount: machine.icount,
             use_kvm: use_kvm.into(),
         })
@@ -59,7 +50,8 @@ impl Accelerator {
         match (self.icount, self.use_kvm.load(Ordering::Relaxed)) {
             (true, _) => Accel::Icount,
             (false, true) => Accel::Kvm,
-            (false, false) => *self.emulation,
+            (false, false) if self.choice == AccelChoice::Mttcg => Accel::Mttcg,
+            (false, false) => Accel::Tcg,
         }
     }
 
@@ -72,7 +64,7 @@ impl Accelerator {
             }
             Err(_) if accel == Accel::Kvm => {
                 // If this fails too, KVM was not to blame.
-                let booted = boot(*self.emulation)?;
+                let booted = boot(Accel::Tcg)?;
                 if self.use_kvm.swap(false, Ordering::Relaxed) {
                     progress::warn(
                         "falling back to TCG: the guest does not boot under KVM \
@@ -95,7 +87,6 @@ mod tests {
             choice,
             icount: false,
             use_kvm: true.into(),
-            emulation: LazyLock::new(Box::new(|| Accel::Tcg)),
         }
     }
 
