@@ -40,7 +40,7 @@ const PROFILES: [Choice<Option<Profile>>; 6] = [
 
 #[rustfmt::skip]
 const ACCELERATORS: [Choice<AccelChoice>; 4] = [
-    ("auto", "KVM where it works, else TCG, in parallel from QEMU 10 on", AccelChoice::Auto),
+    ("auto", "KVM where it works, else TCG", AccelChoice::Auto),
     ("kvm", "KVM, or fail", AccelChoice::Kvm),
     ("tcg", "Emulation, with the guest's CPUs taking turns", AccelChoice::Tcg),
     ("mttcg", "Emulation with CPUs in parallel: finds more races, but QEMU can crash the guest", AccelChoice::Mttcg),
