@@ -11,7 +11,8 @@ use perfclock::sys::bindings as abi;
 const DATA_OFFSET: usize = 40;
 const DATA_SIZE: usize = 48;
 const FEATURES: std::ops::Range<usize> = 72..104;
-/// Where the preamble has the offset of the summary.
+/// Where the preamble has the format's version, and from version 2 the offset of the summary.
+const VERSION: usize = 112;
 const SUMMARY_OFFSET: usize = 120;
 /// Longer than any recording that the benchmark makes.
 const LAP: u64 = 1000 * 1_000_000_000;
@@ -44,7 +45,9 @@ pub(crate) fn repeat(seed: &Path, frequency: u64, size: u64, path: &Path) -> io:
     let features: u32 = front[FEATURES].iter().map(|byte| byte.count_ones()).sum();
     (0..features as usize).for_each(|feature| add(&mut back, 16 * feature, growth));
     add(&mut front, DATA_SIZE, growth);
-    add(&mut front, SUMMARY_OFFSET, growth);
+    if word(&front, VERSION) >= 2 {
+        add(&mut front, SUMMARY_OFFSET, growth);
+    }
     out.write_all(&back)?;
     out.rewind()?;
     out.write_all(&front)?;
