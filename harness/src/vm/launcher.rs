@@ -119,6 +119,7 @@ impl<'a> Launcher<'a> {
             false => self.accelerator.with_fallback(attempt)?,
         };
         verify(session.hello(), self.kernel.identity.as_deref())?;
+        warn_of_coarse_timers(session.hello(), shape);
         self.verify_size(session.hello(), shape)?;
         Ok(session)
     }
@@ -239,13 +240,17 @@ fn verify(hello: &Hello, identity: Option<&str>) -> Result<()> {
         let error = anyhow!("it runs `{version}`, not the kernel just built ({identity})");
         return Err(error.context(Fault::Guest));
     }
-    if !hello.high_resolution_timers {
-        let source = &hello.clocksource;
+    Ok(())
+}
+
+fn warn_of_coarse_timers(hello: &Hello, shape: &Shape) {
+    let source = &hello.clocksource;
+    let asked_for = shape.boot_args.contains(&format!("clocksource={source}"));
+    if !hello.high_resolution_timers && !asked_for {
         progress::warn(format_args!(
             "the guest has no high-resolution timers on {source}"
         ));
     }
-    Ok(())
 }
 
 #[cfg(test)]
@@ -256,8 +261,6 @@ mod tests {
     fn a_stale_kernel_is_refused() {
         let hello = Hello {
             version: "Linux version 6.12.1 #old SMP".into(),
-            clocksource: "tsc".into(),
-            high_resolution_timers: true,
             ..Hello::default()
         };
         verify(&hello, Some("#old")).unwrap();

@@ -2,6 +2,7 @@
 
 mod blocked;
 mod counting;
+mod leftovers;
 mod lifetime;
 mod loss;
 mod memory;

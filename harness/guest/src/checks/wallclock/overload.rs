@@ -15,6 +15,7 @@ checks! {
     real_time_thread_is_prompt_beside_the_heaviest_events: [VirtualTime, FullSpeed, OwnBoot, Timeout(90)],
     real_time_thread_is_prompt_beside_thousands_of_sleepers: [VirtualTime, FullSpeed, OwnBoot, Timeout(90)],
     no_time_is_lost_to_the_budget: [VirtualTime, OwnBoot],
+    no_time_is_lost_to_the_budget_in_a_crowd: [VirtualTime, OwnBoot],
     long_wait_keeps_its_stack_when_short_ones_do_not: [VirtualTime, OwnBoot],
     users_stacks_are_shed_before_roots: [VirtualTime],
     endless_disables_leave_no_debt_to_others: [VirtualTime, OwnBoot],
@@ -96,8 +97,17 @@ fn real_time_thread_is_prompt_beside_thousands_of_sleepers() -> Outcome {
 }
 
 fn no_time_is_lost_to_the_budget() -> Outcome {
+    expect_no_time_lost_beside(4)
+}
+
+/// With more than eight events, a report that has sums merges the latest wait into them.
+fn no_time_is_lost_to_the_budget_in_a_crowd() -> Outcome {
+    expect_no_time_lost_beside(12)
+}
+
+fn expect_no_time_lost_beside(events: usize) -> Outcome {
     let _limit = Override::set(PERCENT, 1)?;
-    let (rallies, _events) = Load::wallclock(10 * US, 4)?.on_rallies(1)?;
+    let (rallies, _events) = Load::wallclock(10 * US, events)?.on_rallies(1)?;
     let tid = rallies[0].pids()[0];
     let recording = Recorder::user_side(10 * US)?
         .ring(4 << 20)

@@ -1,6 +1,7 @@
 //! Where and when the PMU does its work.
 
 use std::fs;
+use std::io::{self, Read, Write};
 
 use crate::prelude::*;
 use crate::support::cpu;
@@ -54,10 +55,13 @@ fn isolated_sleeper_is_sampled_from_the_recorders_cpu() -> Outcome {
 fn no_timer_is_left_on_an_idle_isolated_cpu() -> Outcome {
     let armed = || anyhow::Ok(fs::read_to_string("/proc/timer_list")?.contains("wallclock"));
     let rest = SharedWord::new()?;
+    let (mut gate, mut opener) = io::pipe()?;
     cpu::pin(1)?;
     let subject = Subject::start(|| {
         while rest.get() == 0 {}
-        parked(&[])
+        gate.read_exact(&mut [0])?;
+        while rest.get() != 0 {}
+        Ok(())
     })?;
     cpu::pin(0)?;
     let _recording = Recorder::every(1000 * SECOND)?
@@ -65,9 +69,10 @@ fn no_timer_is_left_on_an_idle_isolated_cpu() -> Outcome {
         .start()?;
     await_that("the timer was armed", MS, armed)?;
     rest.set(1);
-    await_parked(subject.pid())?;
+    await_syscall(subject.pid(), libc::SYS_read)?;
     expect!(!armed()?, "expected no timer once the thread sleeps");
-    Ok(())
+    opener.write_all(&[0])?;
+    await_that("the timer was armed again", MS, armed)
 }
 
 /// After 16 s the beat has backed off so far that the next would come at 31 s.

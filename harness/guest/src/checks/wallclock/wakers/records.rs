@@ -5,6 +5,7 @@ use super::*;
 checks! {
     waker_follows_a_wait_of_many_seconds: [VirtualTime],
     waker_follows_an_ongoing_sample_with_no_further_expiry: [VirtualTime],
+    waker_follows_a_report_in_the_same_tick: [VirtualTime, BootArg("clocksource=jiffies")],
     wakers_change_nothing_for_an_event_that_did_not_ask: [VirtualTime],
     wakers_come_with_expiries_that_all_threads_share: [VirtualTime],
     wakers_cost_at_most_100_instructions_a_switch: [VirtualTime, FullSpeed],
@@ -63,6 +64,16 @@ fn waker_follows_an_ongoing_sample_with_no_further_expiry() -> Outcome {
         }
     }
     fail!(0, "more", "period of the sample that ends the wait")
+}
+
+/// Under a coarse clock, no time at all is left of the wait when it ends.
+fn waker_follows_a_report_in_the_same_tick() -> Outcome {
+    let (reader, mut writer) = reader_and_writer()?;
+    let (tid, expected) = (reader.pid(), process(writer.pid()));
+    let mut other = Recorder::every(MS)?.thread(tid)?.start()?;
+    let waker = waker_of(reader, || other.disable().and_then(|_| writer.release()))?;
+    expect_eq!(waker, Some(expected), "waker");
+    Ok(())
 }
 
 /// `finish` refuses a period of 0 from such an event.

@@ -1,0 +1,72 @@
+//! What a remote sample borrows, it gives back.
+
+use std::fs::{self, File, TryLockError};
+use std::num::NonZeroUsize;
+
+use nix::sys::mman::{MapFlags, ProtFlags, mmap};
+
+use crate::prelude::*;
+use crate::walltime::*;
+
+checks! {
+    sampled_sleepers_memory_goes_when_it_exits: [VirtualTime],
+    switches_cost_no_more_after_a_disable: [VirtualTime, FullSpeed],
+}
+
+fn sampled_sleepers_memory_goes_when_it_exits() -> Outcome {
+    const SIZE: NonZeroUsize = NonZeroUsize::MIN;
+    let recorder = Recorder::user_side(MS)?;
+    fs::write("held", [0])?;
+    let mapped = SharedWord::new()?;
+    let subject = Subject::start(|| {
+        // The mapping keeps the file open, and so locked, for as long as the address space lives.
+        let file = File::open("held")?;
+        file.lock()?;
+        // SAFETY: this makes a new mapping, which nothing reads.
+        unsafe {
+            mmap(
+                None,
+                SIZE,
+                ProtFlags::PROT_READ,
+                MapFlags::MAP_SHARED,
+                file,
+                0,
+            )
+        }?;
+        mapped.set(1);
+        sleep(100 * SECOND);
+        Ok(())
+    })?;
+    mapped.await_set()?;
+    await_blocked(subject.pid())?;
+    let recording = recorder.thread(subject.pid())?.start()?;
+    sleep(10 * MS);
+    recording.finish()?.expect_whole_window(subject.pid())?;
+
+    let file = File::open("held")?;
+    let is_free = || match file.try_lock() {
+        Err(TryLockError::WouldBlock) => Ok(false),
+        outcome => Ok(outcome.map(|()| true)?),
+    };
+    expect!(!is_free()?, "the sleeper's mapping holds no lock");
+    subject.kill();
+    await_that("the sleeper's address space was freed", MS, is_free)
+}
+
+/// A disable pins the contexts, and pinned ones forgo the swap that saves 900 instructions.
+fn switches_cost_no_more_after_a_disable() -> Outcome {
+    let cost = |disable_first| {
+        let this_thread = [std::process::id().cast_signed()];
+        let mut recording = Recorder::every(SECOND)?.threads(&this_thread)?.start()?;
+        let players = PingPong::hold(4000)?;
+        if disable_first {
+            recording.disable()?;
+            recording.enable()?;
+        }
+        anyhow::Ok(players.play()?.instructions_per_switch())
+    };
+    let added = cost(true)? - cost(false)?;
+    note!("{added:.0} instructions");
+    expect_in!(added, ..400.0, "instructions added to a switch");
+    Ok(())
+}
