@@ -24,6 +24,9 @@ const GENERATED: &str = "# Automatically generated file; DO NOT EDIT.";
 /// Ends a line of ours that only some kernels can honour.
 const OPTIONAL: &str = "# if available";
 
+/// Ends a line of ours for a device of the guest, which a whole `.config` cannot turn off.
+const ESSENTIAL: &str = "# always";
+
 #[derive(Clone, Copy, PartialEq)]
 enum Author {
     Project,
@@ -50,6 +53,7 @@ pub(crate) struct Config {
     settings: BTreeMap<String, Setting>,
     /// Of two members of one choice, Kconfig takes the one that it reads last.
     order: Vec<String>,
+    essential: Vec<String>,
 }
 
 impl Config {
@@ -88,6 +92,11 @@ impl Config {
                     if matches!(author, Author::Kconfig | Author::Tests)
                         && value == "m"
                         && self.has(&name) => {}
+                Some((name, _)) if author == Author::Kconfig && self.essential.contains(&name) => {}
+                Some((name, value)) if author == Author::Project && line.ends_with(ESSENTIAL) => {
+                    self.essential.push(name.clone());
+                    self.insert(name, value, origin, author);
+                }
                 Some((name, value)) if author == Author::Project && line.ends_with(OPTIONAL) => {
                     self.insert(name, value, origin, Author::ProjectIfAvailable);
                 }
@@ -262,6 +271,20 @@ mod tests {
     fn a_whole_config_leaves_built_in_what_the_guest_needs() {
         let config = ours_then(&format!("#\n{GENERATED}\nCONFIG_CONSOLE=m\nCONFIG_FS=m"));
         assert_eq!(config.to_string(), "CONFIG_CONSOLE=y\nCONFIG_FS=m\n");
+    }
+
+    #[test]
+    fn only_a_fragment_can_turn_off_a_device_of_the_guest() {
+        let (ours, off) = (
+            "CONFIG_DISK=y # always\nCONFIG_SMP=y",
+            "CONFIG_DISK=n\nCONFIG_SMP=n",
+        );
+        for (author, stays) in [(Author::Kconfig, true), (Author::User, false)] {
+            let mut config = Config::default();
+            config.add(ours, "ours".as_ref(), Author::Project).unwrap();
+            config.add(off, "theirs".as_ref(), author).unwrap();
+            assert_eq!((config.has("DISK"), config.has("SMP")), (stays, false));
+        }
     }
 
     #[test]
