@@ -47,6 +47,13 @@ fn expect_a_game_to_end(load: Load) -> Outcome {
     })
 }
 
+/// A distribution's kernel is still testing its ciphers when init starts.
+fn await_idle_kernel() -> Outcome {
+    await_that("only this thread was runnable", 10 * MS, || {
+        Ok(std::fs::read_to_string("/proc/loadavg")?.contains(" 1/"))
+    })
+}
+
 /// What sampling takes shows in how much less gets done than with events that never expire.
 ///
 /// Under KASAN one report takes milliseconds, and the window would hold too few of them.
@@ -59,6 +66,7 @@ fn sampling_keeps_to_perf_cpu_time_max_percent() -> Outcome {
         sleep(60 * MS);
         anyhow::Ok((switches()? - before) as f64 / (now() - start) as f64)
     };
+    await_idle_kernel()?;
     become_real_time(1)?;
     let unhindered = switches_beside(Load::wallclock(1000 * SECOND, 16)?, MS)?;
     for (limit, run_up) in [(25.0, 150 * MS), (10.0, 50 * MS)] {
@@ -165,6 +173,7 @@ fn users_stacks_are_shed_before_roots() -> Outcome {
 }
 
 fn endless_flushes_keep_to_the_budget() -> Outcome {
+    await_idle_kernel()?;
     let _limit = Override::set(PERCENT, 10)?;
     let recorder = Recorder::user_side(10 * US)?.ring(4096);
     as_ordinary_user(|| {

@@ -60,7 +60,9 @@ fn no_timer_is_left_on_an_idle_isolated_cpu() -> Outcome {
     let subject = Subject::start(|| {
         while rest.get() == 0 {}
         gate.read_exact(&mut [0])?;
-        while rest.get() != 0 {}
+        // The list can skip a timer if another one expires while it is read.
+        let is_armed = (0..10).any(|_| armed().unwrap_or(false));
+        expect!(is_armed, "expected a timer once the thread runs again");
         Ok(())
     })?;
     cpu::pin(0)?;
@@ -72,7 +74,7 @@ fn no_timer_is_left_on_an_idle_isolated_cpu() -> Outcome {
     await_syscall(subject.pid(), libc::SYS_read)?;
     expect!(!armed()?, "expected no timer once the thread sleeps");
     opener.write_all(&[0])?;
-    await_that("the timer was armed again", MS, armed)
+    subject.wait().map(drop)
 }
 
 /// After 16 s the beat has backed off so far that the next would come at 31 s.
