@@ -83,7 +83,10 @@ pub(crate) fn run_on(variable: &str, default: &str, machine: &[&str], script: &s
             ]);
             cargo
         });
-    harness.args(["run", "--timeout", "300"]).args(machine);
+    harness.arg("run").args(machine);
+    if !machine.contains(&"--timeout") {
+        harness.args(["--timeout", "300"]);
+    }
     harness.args(
         env::var(variable)
             .unwrap_or(default.into())
