@@ -80,12 +80,7 @@ fn main() {
         let mut cc = Command::new("cc");
         cc.args(["-O2", "-pthread", "-fno-omit-frame-pointer", "-o"]);
         cc.arg(vm::PROGRAMS.join(program));
-        assert!(
-            cc.arg(format!("{HERE}/{program}.c"))
-                .status()
-                .unwrap()
-                .success()
-        );
+        vm::succeed(cc.arg(format!("{HERE}/{program}.c")));
     }
     write_config();
     let (as_root, as_user) = thread::scope(|scope| {

@@ -108,7 +108,7 @@ pub(crate) fn run_on(variable: &str, default: &str, machine: &[&str], script: &s
 }
 
 #[track_caller]
-fn succeed(command: &mut Command) -> Output {
+pub(crate) fn succeed(command: &mut Command) -> Output {
     let output = command
         .output()
         .unwrap_or_else(|error| panic!("{command:?}: {error}"));

@@ -17,7 +17,6 @@ fn sampled_sleepers_memory_goes_when_it_exits() -> Outcome {
     const SIZE: NonZeroUsize = NonZeroUsize::MIN;
     let recorder = Recorder::user_side(MS)?;
     fs::write("held", [0])?;
-    let mapped = SharedWord::new()?;
     let subject = Subject::start(|| {
         // The mapping keeps the file open, and so locked, for as long as the address space lives.
         let file = File::open("held")?;
@@ -33,12 +32,9 @@ fn sampled_sleepers_memory_goes_when_it_exits() -> Outcome {
                 0,
             )
         }?;
-        mapped.set(1);
-        sleep(100 * SECOND);
-        Ok(())
+        parked(&[])
     })?;
-    mapped.await_set()?;
-    await_blocked(subject.pid())?;
+    await_parked(subject.pid())?;
     let recording = recorder.thread(subject.pid())?.start()?;
     sleep(10 * MS);
     recording.finish()?.expect_whole_window(subject.pid())?;
