@@ -304,6 +304,7 @@ fn failed_fork_charges_nobody() -> Outcome {
 fn child_forked_during_disable_is_disabled() -> Outcome {
     let recorder = Recorder::every(MS)?;
     let ((mut gate, mut go), fork_called) = (io::pipe()?, SharedWord::new()?);
+    let heir_pid = SharedWord::new()?;
     let heir = || {
         become_real_time(1)?;
         gate.read_exact(&mut [0])?;
@@ -313,12 +314,16 @@ fn child_forked_during_disable_is_disabled() -> Outcome {
     // It exits at once, or a context swap would hand the original event to its heir.
     let mut subject = Subject::hold(|| {
         become_real_time(1)?;
-        Child::fork(heir).map(mem::forget)
+        let heir = Child::fork(heir)?;
+        heir_pid.set(heir.pid() as u64);
+        mem::forget(heir);
+        Ok(())
     })?;
     let mut recording = recorder.threads(&[subject.pid()])?.start()?;
     subject.release()?;
-    // However long the real-time threads take, the heir then has a wait to flush.
-    sleep(MS);
+    subject.wait()?;
+    // DISABLE waits for a flush only if the heir has slept for a whole period.
+    await_syscall(heir_pid.get() as i32, libc::SYS_read)?;
     sleep(20 * MS);
 
     become_real_time(2)?;
