@@ -13,12 +13,17 @@ fn run(script: &str) -> Files {
 }
 
 /// The first cause, with its details.
+///
+/// Opening a file of the host's takes as long as the host's load has it, even in virtual time, so
+/// those waits do not count. A kernel worker ends them under virtiofs, and an interrupt under 9p.
 fn first_cause(files: &Files, thread: &str) -> String {
     let (_, report, _) = files.host(WALLPROF, &format!("report data --critical-path {thread}"));
     println!("{}", report.split("\nFunctions").next().unwrap());
+    let is_detail = |line: &&str| line.starts_with("         ");
+    let is_hosts = |line: &str| line.contains("kworker/") || line.contains("for an interrupt");
     let mut lines = report.lines().skip(3);
-    let first = lines.next().unwrap();
-    let details = lines.take_while(|line| line.starts_with("         "));
+    let first = lines.find(|line| !is_detail(line) && !is_hosts(line));
+    let (first, details) = (first.unwrap(), lines.take_while(is_detail));
     Vec::from_iter([first].into_iter().chain(details)).join("\n")
 }
 
@@ -60,8 +65,9 @@ fn xz_waits_for_its_compressing_threads() {
     let files = run("head -c 1000000 \"$(command -v wallprof)\" >input
          wallprof record -o data -- /usr/bin/xz -T2 -6 --block-size=500K input");
     let cause = first_cause(&files, "xz");
-    // Two workers share the one CPU of virtual time, so either state may lead.
-    for part in ["  xz (2 threads) ", "via:     xz (pthread_cond_"] {
+    // Two workers share the one CPU of virtual time, so either state may lead. The number of threads
+    // depends on which worker ends first, and on whether a sample finds the main thread running.
+    for part in ["lzma", "via:     xz (pthread_cond_", ") → xz"] {
         assert_has(&cause, part);
     }
 }
