@@ -44,6 +44,8 @@ pub(super) struct Compiler<'a> {
 pub(super) struct Outcome {
     /// The objects that the configuration has.
     pub objects: Vec<String>,
+    /// Kbuild goes on without a sparse that is too old for the tree.
+    pub sparse_refused: bool,
     warnings: Vec<String>,
     defined: BTreeSet<String>,
     undefined: BTreeSet<String>,
@@ -66,6 +68,7 @@ impl Compiler<'_> {
     ) -> Result<Outcome> {
         let config = self.config(self.recipe.config(tree)?.clone());
         let key = Key::default().with(tree.image_key()).with(config.key());
+        let key = key.with("outcome 2");
         let key = objects
             .iter()
             .fold(key.with(self.flags.join(" ")), Key::with);
@@ -103,6 +106,7 @@ impl Compiler<'_> {
         }
         let targets = outcome.objects.iter().map(String::as_str);
         let said = work.make(step, flags().chain(["--output-sync"]).chain(targets))?;
+        outcome.sparse_refused = said.contains("is not available or not up to date");
         let is_warning = |line: &&str| line.contains("warning:") || line.contains("error:");
         outcome.warnings = said.lines().filter(is_warning).map(str::to_owned).collect();
 

@@ -222,6 +222,11 @@ impl Check {
             flags: &["W=1", "C=1"],
         };
         let base = strict.compile(&self.base, &self.objects, "the base")?;
+        let mut checkers = "W=1, sparse";
+        if base.sparse_refused {
+            tally.skip("sparse", "this kernel needs a newer one than is installed")?;
+            checkers = "W=1";
+        }
         let mut outcomes = Vec::new();
         for step in steps
             .iter()
@@ -240,7 +245,7 @@ impl Check {
                 }
                 Ok(self.problems(&outcome, &base))
             });
-            let title = format!("builds, W=1, sparse: {}", step.patch.title());
+            let title = format!("builds, {checkers}: {}", step.patch.title());
             tally.record(&title, problems)?;
         }
         Ok(())
