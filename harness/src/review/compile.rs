@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs,
+    process::Command,
 };
 
 use anyhow::Result;
@@ -68,7 +69,10 @@ impl Compiler<'_> {
     ) -> Result<Outcome> {
         let config = self.config(self.recipe.config(tree)?.clone());
         let key = Key::default().with(tree.image_key()).with(config.key());
-        let key = key.with("outcome 2");
+        let mut key = key.with("outcome 2");
+        if self.flags.contains(&"C=1") {
+            key = key.with(job::output(Command::new("sparse").arg("--version"))?);
+        }
         let key = objects
             .iter()
             .fold(key.with(self.flags.join(" ")), Key::with);

@@ -99,6 +99,26 @@ fn check_passes_a_sound_series_despite_old_warnings_and_remembers_it() {
 }
 
 #[test]
+fn check_skips_a_sparse_that_the_kernel_refuses_until_it_is_upgraded() {
+    let sandbox = Sandbox::new();
+    let path = format!("{}:{}", sandbox.path("bin").display(), env!("PATH"));
+    for (version, findings) in [
+        ("old", ["SKIP sparse", "ok   builds, W=1: Add wallclock"]),
+        (
+            "new",
+            ["1 skipped", "ok   builds, W=1, sparse: Add wallclock"],
+        ),
+    ] {
+        sandbox.sh(&format!(
+            "mkdir -p bin; printf '#!/bin/sh\\necho {version}' > bin/sparse; chmod +x bin/sparse"
+        ));
+        let mut check = sandbox.harness("series check --source linux.tar --patches series");
+        check.env("CROSS_COMPILE", "absent-").env("PATH", &path);
+        Ran::from(&mut check).exits(0, &findings);
+    }
+}
+
+#[test]
 fn check_without_building_still_runs_checkpatch() {
     let sandbox = Sandbox::new();
     sandbox.edit_unseen(SECOND, "int wallclock_one;", "int spaced; ");

@@ -21,6 +21,10 @@ include ../kernel/events/Makefile
 objects := $(kernel-objects) $(addprefix kernel/events/,$(obj-y))
 defines := $(shell sed -n 's/^\(CONFIG_.*\)=y/-D\1/p' .config 2>/dev/null)
 
+ifeq ($(C) $(if $(C),$(shell sparse --version)),1 old)
+$(warning C=1 specified, but sparse is not available or not up to date)
+endif
+
 tinyconfig:
 	@echo configure >> $$JOURNAL
 	@echo CONFIG_TINY=y > .config
