@@ -7,12 +7,14 @@ use anyhow::{Context, Result, ensure};
 use crate::{
     exit::Exit,
     host::cache::Cache,
-    kbuild::{source::Source, tree::Tree},
+    kbuild::{
+        source::{Number, Source},
+        tree::Tree,
+    },
     patches::{
         port::{self, Request},
         version::{Release, Version},
     },
-    supported::Supported,
 };
 
 pub(crate) fn run(request: &Request, given: &[PathBuf]) -> Result<Exit> {
@@ -55,8 +57,8 @@ impl Sources {
     fn directory(&mut self, version: Version) -> Result<PathBuf> {
         let missing = || format!("there is no source for Linux {version}; give one with --source");
         if !self.directories.contains_key(&version) {
-            let name = version.to_string();
-            ensure!(Supported::load()?.sources.contains_key(&name), missing());
+            // A later release may have superseded a patch.
+            let name = Number::oldest_source(version)?.with_context(missing)?;
             let cache = Cache::open()?;
             self.add(Source::packaged(Some(&name), &cache)?, &cache)?;
         }

@@ -96,7 +96,7 @@ impl Recipe {
     pub(crate) fn parts(&self) -> Result<(Tree, Series)> {
         let tree = self.source.tree(&self.cache);
         let tree = tree.map_err(|error| self.cache.explain(error))?;
-        let series = match &self.catalog {
+        let mut series = match &self.catalog {
             Some(catalog) => {
                 let release = tree.release()?;
                 self.warn_if_out_of_range(&release.name)?;
@@ -105,6 +105,7 @@ impl Recipe {
             None => Series::default(),
         };
         series.caveat.iter().for_each(progress::warn_once);
+        series.drop_superseded(|path| tree.text(path))?;
         Ok((tree, series))
     }
 

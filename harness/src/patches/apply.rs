@@ -32,8 +32,9 @@ pub(crate) fn run(request: &Request) -> Result<Exit> {
         Some(path) => Catalog::read(path)?,
         None => Catalog::read(&bundle::root()?.join("kernel-patches"))?,
     };
-    let series = catalog.choose(release.version)?;
+    let mut series = catalog.choose(release.version)?;
     series.caveat.iter().for_each(progress::warn);
+    series.drop_superseded(|path| Ok(repository.text(&base, path)))?;
 
     let commits = Stage::new(&repository)?.apply(&base, &series.patches, &release.name)?;
     let tip = &commits[series.patches.len()];

@@ -33,6 +33,7 @@ pub(crate) fn run(request: &Request) -> Result<Exit> {
         progress::warn("the tree has uncommitted changes, which are not exported");
     }
     let outbox = Outbox::new(&repository, &range, &dir)?;
+    outbox.refuse_to_lose_a_superseded_patch()?;
     let starts = if request.postings.is_empty() {
         outbox.inherited_starts()?
     } else {

@@ -56,6 +56,11 @@ impl Repository {
         self.run(&["rev-parse", &format!("{commit}^{{tree}}")])
     }
 
+    /// The text of a file in a commit, if it has the file.
+    pub(super) fn text(&self, commit: &str, path: &str) -> Option<String> {
+        self.run(&["show", &format!("{commit}:{path}")]).ok()
+    }
+
     /// The files that have conflicts.
     pub(super) fn unmerged(&self) -> Result<Vec<String>> {
         let paths = self.run(&["diff", "--name-only", "--diff-filter=U"])?;

@@ -13,4 +13,5 @@ pub(crate) mod patch;
 pub(crate) mod port;
 pub(crate) mod series;
 mod stage;
+mod superseded;
 pub(crate) mod version;

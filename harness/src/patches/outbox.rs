@@ -96,6 +96,20 @@ impl<'a> Outbox<'a> {
         })
     }
 
+    /// The commits lack it, but older sources still need it.
+    pub(super) fn refuse_to_lose_a_superseded_patch(&self) -> Result<()> {
+        let base = format!("{}^", self.commits[0]);
+        let read = |path: &str| Ok(self.repository.text(&base, path));
+        match self.old.first_superseded(read)? {
+            None => Ok(()),
+            Some(index) => bail!(
+                "this base does not need {}, so the export would delete it; export from an older \
+                 release or --to another directory, or delete that file yourself",
+                self.old.patches[index].name
+            ),
+        }
+    }
+
     /// The commits that open the directory's postings. A new commit joins the one before it.
     pub(super) fn inherited_starts(&self) -> Result<BTreeSet<usize>> {
         let (mut starts, mut current) = (BTreeSet::new(), 0);

@@ -10,5 +10,6 @@ mod postings;
 mod sandbox;
 mod series;
 mod sources;
+mod superseded;
 mod survival;
 mod targets;

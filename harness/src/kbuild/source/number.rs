@@ -34,6 +34,16 @@ impl Number {
         Self::parse(release).with_context(|| format!("`{release}` in targets.toml is no release"))
     }
 
+    /// The name in `targets.toml` of a version's oldest source.
+    pub(crate) fn oldest_source(version: Version) -> Result<Option<String>> {
+        let mut known = Vec::new();
+        for (name, source) in Supported::load()?.sources {
+            known.push((Self::of(&source)?, name));
+        }
+        known.retain(|(number, _)| number.0 == version);
+        Ok(known.into_iter().min().map(|(_, name)| name))
+    }
+
     /// A version that `targets.toml` lacks has no range.
     pub(crate) fn outside_known_range(self) -> Result<Option<Outside>> {
         let sources = Supported::load()?.sources;
