@@ -11,3 +11,4 @@ pub(crate) mod process;
 pub(crate) mod stats;
 pub(crate) mod symbols;
 pub(crate) mod sysctl;
+pub(crate) mod tracepoints;

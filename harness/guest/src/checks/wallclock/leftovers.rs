@@ -1,16 +1,20 @@
-//! What a remote sample borrows, it gives back.
+//! What the PMU borrows, it gives back.
 
 use std::fs::{self, File, TryLockError};
 use std::num::NonZeroUsize;
 
 use nix::sys::mman::{MapFlags, ProtFlags, mmap};
+use perfclock::attr::{Notify, Software};
+use perfclock::{Builder, Event};
 
 use crate::prelude::*;
+use crate::support::tracepoints;
 use crate::walltime::*;
 
 checks! {
     sampled_sleepers_memory_goes_when_it_exits: [VirtualTime],
     switches_cost_no_more_after_a_disable: [VirtualTime, FullSpeed],
+    tracepoints_still_count_after_a_reader_is_woken: [VirtualTime, Config("EVENT_TRACING")],
 }
 
 fn sampled_sleepers_memory_goes_when_it_exits() -> Outcome {
@@ -64,5 +68,23 @@ fn switches_cost_no_more_after_a_disable() -> Outcome {
     let added = cost(true)? - cost(false)?;
     note!("{added:.0} instructions");
     expect_in!(added, ..400.0, "instructions added to a switch");
+    Ok(())
+}
+
+/// The wake-up holds off software events in its interrupt, and must let them through again.
+fn tracepoints_still_count_after_a_reader_is_woken() -> Outcome {
+    let recorder = Recorder::every(MS)?.with(|builder| builder.notify(Notify::Samples(1)));
+    let _recording = recorder.thread(0)?.start()?;
+    spin(10 * MS);
+
+    let counter = Builder::software(Software::Dummy).enabled().attr();
+    let counter = tracepoints::aim(counter, "timer/hrtimer_expire_entry")?;
+    let timers = Event::open_raw(&counter, 0, -1, None, 0)?;
+    spin(10 * MS);
+    expect_in!(
+        timers.read()?.value(),
+        9..,
+        "timer interrupts of a thread that is sampled 10 times"
+    );
     Ok(())
 }

@@ -9,6 +9,7 @@ use crate::walltime::*;
 
 checks! {
     sleeper_is_sampled_where_it_may_run_now: [Smp],
+    each_cpus_event_reports_a_sleeper_in_its_turn: [Smp],
     isolated_sleeper_is_sampled_from_the_recorders_cpu: [Smp, Config("NO_HZ_FULL"), BootArg("nohz_full=1")],
     no_timer_is_left_on_an_idle_isolated_cpu: [Smp, Config("NO_HZ_FULL"), BootArg("nohz_full=1")],
     heartbeat_starts_afresh_for_each_wait: [VirtualTime],
@@ -45,6 +46,21 @@ fn sleeper_is_sampled_where_it_may_run_now() -> Outcome {
     let waiter = waiter_on_cpu_1()?;
     cpu::pin_task(waiter.pid(), 0)?;
     expect_sampled_on_cpu_0(waiter.pid())
+}
+
+/// A disable spares the other CPUs' events their report, but not once they are enabled afresh.
+fn each_cpus_event_reports_a_sleeper_in_its_turn() -> Outcome {
+    let waiter = Waiters::start(1)?;
+    let mut recording = Recorder::every(MS)?.threads(&[waiter.pid()])?;
+    for cpu in 0..2 {
+        let event = &recording.events()[cpu];
+        event.enable()?;
+        sleep(10 * MS);
+        event.disable()?;
+        let weight = recording.drain()?.weight(|slice| slice.cpu as usize == cpu);
+        expect_in!(weight, 9 * MS.., "nanoseconds reported on CPU {cpu}");
+    }
+    Ok(())
 }
 
 fn isolated_sleeper_is_sampled_from_the_recorders_cpu() -> Outcome {

@@ -1,12 +1,14 @@
 //! A thread's time is split between the states as its workload dictates.
 
+use std::time::Duration;
+
 use nix::sys::prctl::set_timerslack;
 use nix::time::{ClockId, clock_getres};
-use perfclock::attr::Software;
-use perfclock::{Builder, Target};
+use perfclock::attr::{Inherit, Software};
+use perfclock::{Builder, Event, Fields, Parser, Target};
 
 use crate::prelude::*;
-use crate::support::sysctl;
+use crate::support::{cpu, sysctl};
 use crate::walltime::*;
 
 checks! {
@@ -17,6 +19,7 @@ checks! {
     wait_for_a_cpu_after_wakeup_is_runnable: [VirtualTime],
     short_waits_weigh_as_much_as_a_long_one: [VirtualTime],
     sample_rate_limit_loses_no_time: [VirtualTime],
+    frequency_is_a_fixed_period_in_children_too: [VirtualTime],
 }
 
 fn sleep_that_task_clock_misses_is_fully_there() -> Outcome {
@@ -234,4 +237,40 @@ fn sample_rate_limit_loses_no_time() -> Outcome {
         "running samples in a second, when 100 are allowed"
     );
     profile.expect_whole_window(tid)
+}
+
+/// As `perf record -F` opens it. The bindings offer only a period.
+fn frequency_is_a_fixed_period_in_children_too() -> Outcome {
+    // Taken for a frequency once more, this is still a valid period.
+    const PERIOD: u64 = 100 * US;
+    let builder = Builder::wallclock()?.period(Duration::from_secs(1));
+    let mut attr = builder
+        .fields(Fields::TID)
+        .inherit(Inherit::All)
+        .enabled()
+        .attr();
+    attr.raw_mut().set_freq(1);
+    attr.raw_mut().__bindgen_anon_1.sample_freq = SECOND / PERIOD;
+    cpu::pin(0)?;
+    let event = Event::open_raw(&attr, 0, 0, None, 0)?;
+    let mut ring = event.ring(64 << 10)?;
+    let child = Subject::start(|| spinning(now() + 50 * MS))?;
+    let tid = child.pid().cast_unsigned();
+    child.wait()?;
+
+    let (parser, records) = (Parser::new(&attr)?, ring.drain()?);
+    let samples = records.iter().flat_map(|raw| parser.sample(raw.as_raw()));
+    let weights = Vec::from_iter(
+        samples
+            .filter(|sample| sample.thread().is_some_and(|thread| thread.tid == tid))
+            .filter_map(|sample| sample.period()),
+    );
+    expect_in!(
+        weights.iter().sum::<u64>(),
+        49 * MS..,
+        "nanoseconds of a child that spins for 50 ms"
+    );
+    let odd = weights.iter().find(|&weight| weight % PERIOD != 0);
+    expect_eq!(odd, None, "a weight that is no multiple of the period");
+    Ok(())
 }

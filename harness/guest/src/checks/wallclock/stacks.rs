@@ -1,5 +1,6 @@
-//! What a sample of a waiting thread says about where it waits.
+//! What a sample says about where the thread is.
 
+use std::fs::File;
 use std::io::Read;
 use std::process::{Command, Stdio};
 
@@ -14,6 +15,7 @@ use crate::walltime::*;
 
 checks! {
     futex_wait_carries_its_callchain_registers_and_stack: [VirtualTime],
+    running_thread_is_sampled_inside_its_system_call: [VirtualTime],
     blocked_before_attach_keeps_its_stack,
     one_wait_has_one_stack_whoever_samples_it: [VirtualTime],
     remote_sample_carries_the_second_clock: [VirtualTime],
@@ -50,6 +52,32 @@ fn futex_wait_carries_its_callchain_registers_and_stack() -> Outcome {
         "expected a futex function as the wait channel, observed {channel}"
     );
     Mark::of(tid).expect_in(wait)
+}
+
+fn running_thread_is_sampled_inside_its_system_call() -> Outcome {
+    let recorder = Recorder::every(MS)?.with(Mark::fields);
+    let subject = Subject::start(|| {
+        let (mut zeros, mut buffer) = (File::open("/dev/zero")?, vec![0; 1 << 20]);
+        loop {
+            zeros.read_exact(&mut buffer)?;
+        }
+    })?;
+    let recording = recorder.thread(subject.pid())?;
+    sleep(20 * MS);
+    let recording = recording.start()?;
+    sleep(20 * MS);
+    let profile = recording.finish()?;
+
+    let symbols = KernelSymbols::load()?;
+    let is_read = |&frame: &u64| symbols.name_at(frame) == Some("ksys_read");
+    let reading = profile.weight(|slice| {
+        (slice.state, slice.mode) == (State::Running, CpuMode::Kernel)
+            && slice.kernel_frames.first() == Some(&slice.ip)
+            && slice.kernel_frames.iter().any(is_read)
+    });
+    // The thread's own code is a few instructions for each megabyte.
+    expect_in!(reading, 15 * MS.., "nanoseconds running below read()");
+    Ok(())
 }
 
 fn blocked_before_attach_keeps_its_stack() -> Outcome {

@@ -1,20 +1,19 @@
 //! The wakers in the samples, against a trace of every `sched_waking` in the same run.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::sync::Mutex;
 
 use perfclock::attr::{ReadFormat, Software};
-use perfclock::sys::bindings::PERF_TYPE_TRACEPOINT;
 use perfclock::{Builder, Clock, Event, Fields, Parser};
 
 use super::*;
+use crate::support::tracepoints;
 
 checks! { wakers_agree_with_a_trace_of_every_wake_up: [Smp, Config("EVENT_TRACING"), Timeout(300)] }
 
-const TRACEPOINT: &str = "/sys/kernel/tracing/events/sched/sched_waking";
+const TRACEPOINT: &str = "sched/sched_waking";
 /// Of `common_flags`.
 const HARDIRQ: u8 = 0x08;
 const SOFTIRQ: u8 = 0x10;
@@ -71,12 +70,8 @@ fn traced<T>(run: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<(T, Trac
     let builder = builder
         .time_clock(Clock::Monotonic)
         .read_format(ReadFormat::LOST);
-    let mut attr = builder.enabled().attr();
-    attr.raw_mut().type_ = PERF_TYPE_TRACEPOINT;
-    attr.raw_mut().config = fs::read_to_string(format!("{TRACEPOINT}/id"))?
-        .trim()
-        .parse()?;
-    let format = fs::read_to_string(format!("{TRACEPOINT}/format"))?;
+    let attr = tracepoints::aim(builder.enabled().attr(), TRACEPOINT)?;
+    let format = tracepoints::read(TRACEPOINT, "format")?;
     let offset = |field: &str| {
         let (_, rest) = format.split_once(&format!(" {field};\toffset:"))?;
         rest.split(';').next()?.parse::<usize>().ok()
