@@ -39,3 +39,7 @@ pub(crate) fn printable(text: &str) -> String {
 pub(crate) fn prefixed(prefix: &str, text: &str) -> String {
     text.lines().flat_map(|line| [prefix, line, "\n"]).collect()
 }
+
+pub(crate) fn on_one_line(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}

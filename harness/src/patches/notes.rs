@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{patch::Patch, series::Series, version::Version};
+use crate::text::on_one_line;
 
 /// `[ 6.12: Why. (drift 0123abcd) ]`, from the start of a line to the matching bracket.
 pub(super) struct Note {
@@ -71,10 +72,9 @@ impl Note {
             .split_once(':')
             .and_then(|(_, t)| t.strip_suffix(']'));
         let inside = inside.with_context(|| format!("the note `{first}` must end its line"))?;
-        let text = inside.split_whitespace().collect::<Vec<_>>().join(" ");
         Ok(Self {
             version,
-            text,
+            text: on_one_line(inside),
             verbatim,
         })
     }

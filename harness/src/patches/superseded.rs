@@ -1,4 +1,4 @@
-//! Leaving out a fix on a source where somebody else has made it, in other words.
+//! Leaving out a fix on a source that has somebody else's fix for the same bug.
 
 use std::sync::LazyLock;
 
@@ -6,7 +6,10 @@ use anyhow::Result;
 use regex_lite::Regex;
 
 use super::series::Series;
-use crate::{progress, text::regex};
+use crate::{
+    progress,
+    text::{on_one_line, regex},
+};
 
 /// A cover letter's `[ 6.12: drop "SUBJECT" if the source has "TEXT": Why. ]`, on one line.
 static NOTE: LazyLock<Regex> =
@@ -49,8 +52,4 @@ impl Series {
         }
         Ok(None)
     }
-}
-
-fn on_one_line(text: &str) -> String {
-    text.split_whitespace().collect::<Vec<_>>().join(" ")
 }

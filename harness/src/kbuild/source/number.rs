@@ -34,22 +34,28 @@ impl Number {
         Self::parse(release).with_context(|| format!("`{release}` in targets.toml is no release"))
     }
 
-    /// The name in `targets.toml` of a version's oldest source.
-    pub(crate) fn oldest_source(version: Version) -> Result<Option<String>> {
+    /// A version's sources in `targets.toml` and their names, oldest first.
+    fn known(version: Version) -> Result<Vec<(Self, String)>> {
         let mut known = Vec::new();
         for (name, source) in Supported::load()?.sources {
             known.push((Self::of(&source)?, name));
         }
         known.retain(|(number, _)| number.0 == version);
-        Ok(known.into_iter().min().map(|(_, name)| name))
+        known.sort();
+        Ok(known)
+    }
+
+    pub(crate) fn oldest_source(version: Version) -> Result<Option<String>> {
+        Ok(Self::known(version)?
+            .into_iter()
+            .next()
+            .map(|(_, name)| name))
     }
 
     /// A version that `targets.toml` lacks has no range.
     pub(crate) fn outside_known_range(self) -> Result<Option<Outside>> {
-        let sources = Supported::load()?.sources;
-        let mut known: Vec<_> = sources.values().map(Self::of).collect::<Result<_>>()?;
-        known.retain(|number| number.0 == self.0);
-        let (Some(&oldest), Some(&newest)) = (known.iter().min(), known.iter().max()) else {
+        let known = Self::known(self.0)?;
+        let (Some(&(oldest, _)), Some(&(newest, _))) = (known.first(), known.last()) else {
             return Ok(None);
         };
         let range = match oldest == newest {
