@@ -9,12 +9,12 @@ mod kbuild;
 mod patches;
 mod payload;
 mod progress;
-mod remote;
 mod report;
-mod review;
+mod run_command;
+mod series_check;
 mod suite;
-mod supported;
 mod target;
+mod target_table;
 mod text;
 mod vm;
 

@@ -70,12 +70,12 @@ pub(crate) struct Machine {
     /// Each one's size in bytes.
     pub disk: Vec<u64>,
     pub qemu_arg: Vec<OsString>,
-    pub world: World,
+    pub host_files: HostFiles,
 }
 
 /// What the guest gets of the host's. Each field is the flag of that name.
 #[derive(Clone, Debug)]
-pub(crate) struct World {
+pub(crate) struct HostFiles {
     pub add: Vec<PathBuf>,
     pub share: Vec<PathBuf>,
     pub host_root: bool,

@@ -12,12 +12,12 @@ use clap::{
 use perfclock_qemu::Arch;
 use regex_lite::Regex;
 
-use super::world::WorldFlags;
+use super::host_files::HostFileFlags;
 use crate::{
     report::{Outputs, Rerun},
     suite,
-    supported::{Row, Supported},
     target::{AccelChoice, Build, Fragment, Machine, Profile, Target},
+    target_table::{Row, TargetTable},
 };
 
 /// The most that the kernel's config allows.
@@ -65,7 +65,7 @@ pub(super) struct TargetFlags {
     machine: MachineFlags,
 
     #[command(flatten)]
-    world: WorldFlags,
+    host_files: HostFileFlags,
 }
 
 #[derive(clap::Args)]
@@ -181,7 +181,7 @@ pub(super) struct SuiteFlags {
     filters: Vec<String>,
 
     #[command(flatten)]
-    pub theirs: TheirFlags,
+    pub user_tests: UserTestFlags,
 
     /// Seed for the checks that use random numbers
     #[arg(long, value_name = "N", default_value_t = suite::DEFAULT_SEED)]
@@ -197,7 +197,7 @@ pub(super) struct SuiteFlags {
 }
 
 #[derive(clap::Args)]
-pub(super) struct TheirFlags {
+pub(super) struct UserTestFlags {
     /// Run this shell command in place of our checks. Status 0 passes, 4 skips, and TAP is read
     #[arg(long, value_name = "CMD")]
     exec: Vec<String>,
@@ -236,14 +236,14 @@ pub(super) struct ReportFlags {
 }
 
 impl BuildFlags {
-    fn row<'a>(&self, all: &'a Supported) -> Result<Option<&'a Row>> {
+    fn row<'a>(&self, all: &'a TargetTable) -> Result<Option<&'a Row>> {
         self.target.as_ref().map(|name| all.row(name)).transpose()
     }
 
     /// The flags add to the row's lists, and replace its single values.
     pub(super) fn resolve(self) -> Result<Build> {
         let mut base = self
-            .row(&Supported::load()?)?
+            .row(&TargetTable::load()?)?
             .map_or(Build::plain(Arch::HOST), Row::build);
         ensure!(
             !(base.unpatched && self.patches.is_some()),
@@ -273,7 +273,7 @@ impl BuildFlags {
 
 impl TargetFlags {
     pub(super) fn resolve(self) -> Result<Target> {
-        let (all, no_row, flags) = (Supported::load()?, Row::default(), self.machine);
+        let (all, no_row, flags) = (TargetTable::load()?, Row::default(), self.machine);
         let row = self.build.row(&all)?.unwrap_or(&no_row);
         let row_name = self.build.target.clone();
         let (cpus, memory) = (flags.cpus.or(row.cpus), flags.memory.or(row.memory));
@@ -290,7 +290,7 @@ impl TargetFlags {
             "a guest can have {MAX_DISKS} disks at most"
         );
         let machine = Machine {
-            world: self.world.resolve(build.arch)?,
+            host_files: self.host_files.resolve(build.arch)?,
             accept_report: flags.accept_report,
             numa: flags.numa,
             disk: flags.disk,
@@ -318,7 +318,7 @@ impl SuiteFlags {
     pub(super) fn options(self, log_dir: Option<PathBuf>) -> suite::Options {
         suite::Options {
             filters: self.filters,
-            theirs: self.theirs.into(),
+            user_tests: self.user_tests.into(),
             seed: self.seed,
             repeat: self.repeat,
             jobs: self.jobs,
@@ -327,13 +327,13 @@ impl SuiteFlags {
     }
 }
 
-impl From<TheirFlags> for suite::Wanted {
+impl From<UserTestFlags> for suite::Wanted {
     fn from(
-        TheirFlags {
+        UserTestFlags {
             exec,
             kselftest,
             kunit,
-        }: TheirFlags,
+        }: UserTestFlags,
     ) -> Self {
         Self {
             exec,
@@ -370,7 +370,7 @@ impl From<ReportFlags> for Outputs {
 /// Keeps the flags that chose the target and the user's tests, as they were typed.
 pub(super) fn rerun(matches: &ArgMatches) -> Rerun {
     let mut flags = Vec::new();
-    let kept = TheirFlags::augment_args(TargetFlags::augment_args(clap::Command::new("")));
+    let kept = UserTestFlags::augment_args(TargetFlags::augment_args(clap::Command::new("")));
     for flag in kept.get_arguments() {
         let id = flag.get_id().as_str();
         let typed = matches.value_source(id) == Some(ValueSource::CommandLine);

@@ -1,8 +1,8 @@
 //! Arguments in, plain data out. Nothing below knows clap.
 
 mod flags;
+mod host_files;
 mod series;
-mod world;
 
 use std::{
     ffi::OsString,
@@ -13,15 +13,16 @@ use std::{
 
 use anyhow::Result;
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
-use flags::{BuildFlags, ReportFlags, SuiteFlags, TargetFlags, TheirFlags, one_of, parse_size};
+use flags::{BuildFlags, ReportFlags, SuiteFlags, TargetFlags, UserTestFlags, one_of, parse_size};
 use perfclock_qemu::Arch;
 
 use crate::{
     commands::{self, Goal, bench, clean, doctor, mutants, needs, targets},
     exit::{self, Exit},
     host::interrupt,
-    progress, remote,
+    progress,
     report::{Outputs, comparison::Expectation},
+    run_command,
     target::{Build, Profile, Target},
 };
 
@@ -75,10 +76,10 @@ enum Command {
         #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
         command: Vec<OsString>,
         #[command(flatten)]
-        remote: RemoteFlags,
+        flags: CommandFlags,
     },
     /// Open a shell in the guest
-    Shell(RemoteFlags),
+    Shell(CommandFlags),
     /// Put the verdicts of the unpatched and the patched kernel side by side
     Compare {
         /// Add what each check noted on the patched kernel
@@ -129,7 +130,7 @@ enum Command {
         #[arg(long)]
         no_build: bool,
         #[command(flatten)]
-        theirs: TheirFlags,
+        user_tests: UserTestFlags,
         #[command(flatten)]
         target: TargetFlags,
     },
@@ -159,7 +160,7 @@ enum Command {
 }
 
 #[derive(clap::Args)]
-struct RemoteFlags {
+struct CommandFlags {
     /// Afterwards, copy this file or directory from the guest into the current directory
     #[arg(long, value_name = "PATH")]
     fetch: Vec<PathBuf>,
@@ -201,26 +202,28 @@ impl Command {
         match self {
             Self::Test {
                 target,
-                suite: SuiteFlags { theirs, .. },
+                suite: SuiteFlags { user_tests, .. },
                 ..
             }
-            | Self::Mutants { target, theirs, .. }
+            | Self::Mutants {
+                target, user_tests, ..
+            }
             | Self::Compare {
                 pair: PairFlags { target, .. },
-                suite: SuiteFlags { theirs, .. },
+                suite: SuiteFlags { user_tests, .. },
                 ..
             } => {
                 let mut groups = needs::to_boot(&target.resolve()?.build)?;
-                if !theirs.kselftest.is_empty() {
+                if !user_tests.kselftest.is_empty() {
                     groups.extend(words("headers download"));
                 }
                 Ok(groups)
             }
             Self::Run {
-                remote: RemoteFlags { target, .. },
+                flags: CommandFlags { target, .. },
                 ..
             }
-            | Self::Shell(RemoteFlags { target, .. })
+            | Self::Shell(CommandFlags { target, .. })
             | Self::Bench {
                 pair: PairFlags { target, .. },
                 ..
@@ -262,8 +265,8 @@ impl Command {
                 (target.build.profiles).extend(outputs.coverage.then_some(Profile::Coverage));
                 commands::test(&target, &options, &outputs, flags::rerun(matches))
             }
-            Self::Run { command, remote } => remote.execute(&command, false),
-            Self::Shell(remote) => remote.execute(&["sh".into()], true),
+            Self::Run { command, flags } => flags.execute(&command, false),
+            Self::Shell(flags) => flags.execute(&["sh".into()], true),
             Self::Compare {
                 notes,
                 expect,
@@ -294,9 +297,15 @@ impl Command {
                 filters,
                 from,
                 no_build,
-                theirs,
+                user_tests,
                 target,
-            } => mutants::run(&target.resolve()?, from, &filters, no_build, theirs.into()),
+            } => mutants::run(
+                &target.resolve()?,
+                from,
+                &filters,
+                no_build,
+                user_tests.into(),
+            ),
             Self::Series(args) => series::run(&args),
             Self::Targets { steps: false } => targets::table(),
             Self::Targets { steps: true } => targets::steps(),
@@ -306,9 +315,9 @@ impl Command {
     }
 }
 
-impl RemoteFlags {
+impl CommandFlags {
     fn execute(self, argv: &[OsString], interactive: bool) -> Result<Exit> {
-        remote::execute(&self.target.resolve()?, argv, interactive, &self.fetch)
+        run_command::execute(&self.target.resolve()?, argv, interactive, &self.fetch)
     }
 }
 

@@ -6,7 +6,7 @@ use crate::{
     commands,
     exit::Exit,
     patches::{apply, export, port},
-    review,
+    series_check,
 };
 
 #[derive(clap::Args)]
@@ -135,13 +135,13 @@ pub(crate) fn run(args: &Args) -> Result<Exit> {
             },
             &sources,
         ),
-        Action::Drift { patches } => review::drift(patches.as_deref()),
+        Action::Drift { patches } => series_check::drift(patches.as_deref()),
         Action::Check {
             source,
             patches,
             link,
             no_build,
-        } => review::run(&review::Request {
+        } => series_check::run(&series_check::Request {
             source,
             patches,
             link,

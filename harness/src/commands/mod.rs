@@ -22,8 +22,8 @@ use crate::{
         comparison::{Comparison, Expectation},
     },
     suite::{Expected, Options, Suite, Totals},
-    supported::Supported,
     target::{Build, Target},
+    target_table::TargetTable,
 };
 
 /// What `build` is to come up with.
@@ -76,7 +76,7 @@ pub(crate) fn test(
     let lacks_pmu = kernel
         .options("y")
         .is_some_and(|options| !options.contains("PERF_WALLCLOCK"));
-    if lacks_pmu && options.theirs.is_empty() && !target.build.unpatched {
+    if lacks_pmu && options.user_tests.is_empty() && !target.build.unpatched {
         progress::warn(
             "this kernel has no wallclock PMU; `series apply` puts the series on a tree, \
              and --exec, --kselftest and --kunit run tests of your own",
@@ -89,11 +89,15 @@ pub(crate) fn test(
         reporter.show_coverage(&coverage)?;
     }
     // A row expects verdicts only of our checks.
-    let Some(row) = target.row.as_ref().filter(|_| options.theirs.is_empty()) else {
+    let Some(row) = target
+        .row
+        .as_ref()
+        .filter(|_| options.user_tests.is_empty())
+    else {
         reporter.finish(&report)?;
         return Ok(Totals::of(&report.results).exit());
     };
-    let all = Supported::load()?;
+    let all = TargetTable::load()?;
     let row = all.row(row)?;
     let expected = Expected::new(&all, row, &target.build, &report);
     if let Some(objection) = expected.objection(&report.results) {

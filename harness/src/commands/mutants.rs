@@ -16,8 +16,8 @@ use crate::{
         self, Options, Report, Suite, Wanted,
         mutant::{Mutant, Outcome},
     },
-    supported::Supported,
     target::Target,
+    target_table::TargetTable,
 };
 
 pub(crate) fn run(
@@ -25,7 +25,7 @@ pub(crate) fn run(
     from: Option<PathBuf>,
     filters: &[String],
     no_build: bool,
-    theirs: Wanted,
+    user_tests: Wanted,
 ) -> Result<Exit> {
     let Target {
         build,
@@ -38,8 +38,8 @@ pub(crate) fn run(
     );
     let dirs = from.map_or_else(|| usual_directories(row.as_deref()), |dir| Ok(vec![dir]))?;
     let mutants = Mutant::select(&dirs, filters)?;
-    let options = Options::new(Vec::new(), theirs);
-    let own = (!options.theirs.is_empty())
+    let options = Options::new(Vec::new(), user_tests);
+    let own = (!options.user_tests.is_empty())
         .then(|| Suite::prepare(&options, target))
         .transpose()?;
     if let Some(Mutant { name, .. }) = mutants.iter().find(|m| own.is_none() && m.check.is_none()) {
@@ -92,7 +92,7 @@ pub(crate) fn run(
 
 fn usual_directories(row: Option<&str>) -> Result<Vec<PathBuf>> {
     let (all, top) = (
-        Supported::load()?,
+        TargetTable::load()?,
         bundle::root()?.join("kernel-patches/mutants"),
     );
     Ok(match row.map(|name| all.row(name)).transpose()? {

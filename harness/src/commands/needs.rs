@@ -7,8 +7,8 @@ use anyhow::Result;
 use crate::{
     exit::Exit,
     kbuild::source::{packaged, release_to_download},
-    supported::Supported,
     target::Build,
+    target_table::TargetTable,
 };
 
 /// To get the source and compile it.
@@ -17,7 +17,7 @@ pub(crate) fn to_build(build: &Build) -> Result<Vec<String>> {
         _ if build.image.is_some() => false,
         Some(given) => release_to_download(given).is_some(),
         None => {
-            packaged::installed(Supported::load()?.source(build.packaged.as_deref())?)?.is_none()
+            packaged::installed(TargetTable::load()?.source(build.packaged.as_deref())?)?.is_none()
         }
     };
     let mut groups = vec!["base".into(), format!("cross-{}", build.arch)];

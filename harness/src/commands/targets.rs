@@ -4,10 +4,10 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 
-use crate::{exit::Exit, supported::Supported};
+use crate::{exit::Exit, target_table::TargetTable};
 
 pub(crate) fn table() -> Result<Exit> {
-    let all = Supported::load()?;
+    let all = TargetTable::load()?;
     let line = |[name, linux, arch, kernel, ci, full]: [&str; 6]| {
         let line = format!("{name:15} {linux:9} {arch:7} {kernel:14} {ci:13} {full}");
         writeln!(io::stdout(), "{}", line.trim_end())
@@ -35,7 +35,7 @@ pub(crate) fn table() -> Result<Exit> {
 
 /// A line `WHEN KIND TARGET` for each step, where WHEN is `ci` or `full`.
 pub(crate) fn steps() -> Result<Exit> {
-    let all = Supported::load()?;
+    let all = TargetTable::load()?;
     for row in &all.rows {
         for (when, kinds) in [("ci", &row.ci), ("full", &row.full)] {
             for kind in kinds {

@@ -9,7 +9,7 @@ use super::{
     CheckResult, Update, Verdict, counters,
     plan::{Action, Boot, Run},
     tap::{self, Parser},
-    theirs,
+    user_tests,
 };
 use crate::{
     progress,
@@ -162,7 +162,7 @@ fn watch_boot(
     whole.seconds = started.elapsed().as_secs_f64();
     let mut parser = Parser::default();
     parser.feed(&console);
-    let cases = theirs::judge(&mut whole, parser.finish(), None);
+    let cases = user_tests::judge(&mut whole, parser.finish(), None);
     if cases.is_empty() && whole.verdict == Verdict::Pass {
         whole.verdict = Verdict::Fail(Failure::new("the console has no result of it"));
     }
@@ -221,7 +221,10 @@ fn watch(session: &mut Session, run: &Run) -> Result<(Vec<CheckResult>, CheckRes
         return Ok((Vec::new(), whole));
     }
     whole.output = output;
-    Ok((theirs::judge(&mut whole, parser.finish(), status), whole))
+    Ok((
+        user_tests::judge(&mut whole, parser.finish(), status),
+        whole,
+    ))
 }
 
 fn died(session: &mut Session, run: &Run, death: Death) -> Result<CheckResult> {

@@ -9,8 +9,8 @@ use super::{CheckResult, Report, Totals, Verdict};
 use crate::{
     exit::Exit,
     host::debian,
-    supported::{Row, Supported},
     target::Build,
+    target_table::{Row, TargetTable},
 };
 
 /// The name under which the verdicts that a target does not expect are filed.
@@ -23,7 +23,7 @@ pub(crate) struct Expected<'a> {
 
 impl<'a> Expected<'a> {
     /// `build` is the row with the user's flags, and `report` says what the host ran it with.
-    pub(crate) fn new(all: &'a Supported, row: &'a Row, build: &Build, report: &Report) -> Self {
+    pub(crate) fn new(all: &'a TargetTable, row: &'a Row, build: &Build, report: &Report) -> Self {
         let host = [
             ("kvm", report.accelerator == Accel::Kvm.to_string()),
             ("foreign", build.arch != Arch::HOST),
@@ -80,7 +80,7 @@ mod tests {
 
     /// The status of a run with this verdict, beside a check that did as it should.
     fn status(target: &str, accel: Accel, check: &str, verdict: Verdict) -> Exit {
-        let all = Supported::load().unwrap();
+        let all = TargetTable::load().unwrap();
         let row = all.row(target).unwrap();
         let usual = if row.unpatched {
             failed()
@@ -121,7 +121,7 @@ mod tests {
 
     #[test]
     fn without_the_series_only_the_named_checks_may_pass() {
-        let all = Supported::load().unwrap();
+        let all = TargetTable::load().unwrap();
         let named = all.row("unpatched").unwrap().may_pass.first().unwrap();
         let unpatched = |check, verdict| status("unpatched", Accel::Tcg, check, verdict);
         assert_eq!(unpatched("a::other", failed()), Exit::PASSED);

@@ -8,7 +8,7 @@ mod plan;
 mod results;
 mod select;
 mod tap;
-mod theirs;
+mod user_tests;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -23,7 +23,7 @@ use anyhow::{Context, Result};
 pub(crate) use expected::Expected;
 use perfclock_protocol::CheckInfo;
 pub(crate) use results::{CheckResult, Report, Totals, Verdict};
-pub(crate) use theirs::Wanted;
+pub(crate) use user_tests::Wanted;
 
 use crate::{
     coverage::Counters,
@@ -39,7 +39,7 @@ pub(crate) const DEFAULT_SEED: u64 = 1;
 pub(crate) struct Options {
     pub filters: Vec<String>,
     /// If there are any, they take the place of our checks.
-    pub theirs: Wanted,
+    pub user_tests: Wanted,
     pub seed: u64,
     pub repeat: u32,
     pub jobs: Option<NonZero<usize>>,
@@ -49,10 +49,10 @@ pub(crate) struct Options {
 
 impl Options {
     /// Each once.
-    pub(crate) fn new(filters: Vec<String>, theirs: Wanted) -> Self {
+    pub(crate) fn new(filters: Vec<String>, user_tests: Wanted) -> Self {
         Self {
             filters,
-            theirs,
+            user_tests,
             seed: DEFAULT_SEED,
             repeat: 1,
             jobs: None,
@@ -72,19 +72,19 @@ impl Options {
 pub(crate) struct Suite<'a> {
     options: &'a Options,
     checks: Vec<CheckInfo>,
-    programs: Vec<theirs::Test>,
+    programs: Vec<user_tests::Test>,
     fragments: Vec<Fragment>,
 }
 
 impl<'a> Suite<'a> {
     /// A mistyped filter is refused here, before it has cost a kernel.
     pub(crate) fn prepare(options: &'a Options, target: &Target) -> Result<Self> {
-        let (mut programs, fragments) = options.theirs.programs(target)?;
+        let (mut programs, fragments) = options.user_tests.programs(target)?;
         let mut checks = Vec::new();
-        if options.theirs.is_empty() {
+        if options.user_tests.is_empty() {
             checks = select::select(program::catalogue()?, &options.filters)?;
-        } else if options.theirs.kunit.is_empty() {
-            programs = select::select_theirs(programs, &options.filters)?;
+        } else if options.user_tests.kunit.is_empty() {
+            programs = select::select_user_tests(programs, &options.filters)?;
         }
         Ok(Self {
             options,
@@ -107,19 +107,23 @@ impl<'a> Suite<'a> {
         machine: &Machine,
         kernel: impl FnOnce() -> Result<Kernel>,
     ) -> Result<Vec<String>> {
-        let theirs = match self.options.theirs.kunit.is_empty() {
+        let user_tests = match self.options.user_tests.kunit.is_empty() {
             true => self.programs.clone(),
-            false => self.theirs(&Launcher::new(&kernel()?, machine, None)?)?,
+            false => self.user_tests(&Launcher::new(&kernel()?, machine, None)?)?,
         };
         let ours = self.checks.iter().map(|check| check.name.clone());
         Ok(ours
-            .chain(theirs.into_iter().map(|test| test.name))
+            .chain(user_tests.into_iter().map(|test| test.name))
             .collect())
     }
 
-    fn theirs(&self, launcher: &Launcher) -> Result<Vec<theirs::Test>> {
-        let all = [self.programs.clone(), self.options.theirs.suites(launcher)?].concat();
-        select::select_theirs(all, &self.options.filters)
+    fn user_tests(&self, launcher: &Launcher) -> Result<Vec<user_tests::Test>> {
+        let all = [
+            self.programs.clone(),
+            self.options.user_tests.suites(launcher)?,
+        ]
+        .concat();
+        select::select_user_tests(all, &self.options.filters)
     }
 
     /// Runs the tests, and hands `show` each result, in an order that is the same every time.
@@ -131,9 +135,9 @@ impl<'a> Suite<'a> {
     ) -> Result<Report> {
         let options = self.options;
         let launcher = Launcher::new(kernel, machine, options.log_dir.as_deref())?;
-        let plan = match options.theirs.is_empty() {
+        let plan = match options.user_tests.is_empty() {
             true => plan::plan(&self.checks, &launcher, options)?,
-            false => plan::plan_theirs(&self.theirs(&launcher)?, &launcher, options),
+            false => plan::plan_user_tests(&self.user_tests(&launcher)?, &launcher, options),
         };
         carry_out(plan, &launcher, options.jobs(machine), show)
     }

@@ -8,7 +8,7 @@ use perfclock_qemu::Arch;
 
 use super::{
     CheckResult, Options, Verdict,
-    theirs::{Start, Test},
+    user_tests::{Start, Test},
 };
 use crate::{
     payload::{
@@ -94,7 +94,7 @@ pub(super) fn plan(checks: &[CheckInfo], launcher: &Launcher, options: &Options)
     Ok(Plan { boots, skipped })
 }
 
-pub(super) fn plan_theirs(tests: &[Test], launcher: &Launcher, options: &Options) -> Plan {
+pub(super) fn plan_user_tests(tests: &[Test], launcher: &Launcher, options: &Options) -> Plan {
     let mut boots = BTreeMap::new();
     let rounds = |test| (0..options.repeat.into()).map(move |round| (test, round));
     for (place, (test, round)) in tests.iter().flat_map(rounds).enumerate() {

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use perfclock_protocol::{CheckInfo, Need};
 
-use super::theirs::Test;
+use super::user_tests::Test;
 
 /// A filter is a check's whole name or any part of it, in any letter case. It reaches checks
 /// outside the default suite only if it matches nothing inside. No filter means the default suite.
@@ -36,7 +36,7 @@ pub(super) fn select(mut catalogue: Vec<CheckInfo>, filters: &[String]) -> Resul
 }
 
 /// The same for the user's tests.
-pub(super) fn select_theirs(mut tests: Vec<Test>, filters: &[String]) -> Result<Vec<Test>> {
+pub(super) fn select_user_tests(mut tests: Vec<Test>, filters: &[String]) -> Result<Vec<Test>> {
     let entry = |test: &Test| CheckInfo {
         name: test.name.clone(),
         needs: Vec::new(),

@@ -11,7 +11,7 @@ use anyhow::{Result, anyhow, ensure};
 use perfclock_protocol::{Hello, PROGRAM_PATH, Task};
 use perfclock_qemu::{Accel, Devices, Spec, check_image};
 
-use super::{Death, Session, accelerator::Accelerator, furnishing::Furnishing, session::Setting};
+use super::{Death, Session, accelerator::Accelerator, guest_setup::GuestSetup, session::Setting};
 use crate::{
     exit::Fault,
     kbuild::Kernel,
@@ -49,7 +49,7 @@ pub(crate) struct Launcher<'a> {
     log_dir: Option<&'a Path>,
     /// The kernel's built-in options, if it has a `.config`.
     pub options: Option<BTreeSet<String>>,
-    furnishing: Furnishing<'a>,
+    setup: GuestSetup<'a>,
     accelerator: Accelerator,
     boots: AtomicUsize,
     cancelled: AtomicBool,
@@ -72,7 +72,7 @@ impl<'a> Launcher<'a> {
             machine,
             log_dir,
             options: kernel.options("y"),
-            furnishing: Furnishing::new(kernel, machine)?,
+            setup: GuestSetup::new(kernel, machine)?,
             accelerator,
             boots: AtomicUsize::new(0),
             cancelled: AtomicBool::new(false),
@@ -139,9 +139,9 @@ impl<'a> Launcher<'a> {
     }
 
     fn start(&self, shape: &Shape, added: &Files, task: Task, accel: Accel) -> Result<Session<'_>> {
-        let mut files = self.furnishing.files.clone();
+        let mut files = self.setup.files.clone();
         files.extend(added);
-        let (job, devices) = self.furnishing.equip(task, &files)?;
+        let (job, devices) = self.setup.equip(task, &files)?;
         let initrd = initramfs::pack(&files, &job, self.memory(shape))?;
         let number = self.boots.fetch_add(1, Ordering::Relaxed) + 1;
         let logs = self.log_dir.map(|dir| dir.join(format!("boot-{number}")));

@@ -2,7 +2,7 @@
 
 mod accelerator;
 mod debugger;
-mod furnishing;
+mod guest_setup;
 mod kernel_log;
 mod launcher;
 mod orc;
@@ -10,7 +10,7 @@ mod post_mortem;
 mod session;
 mod symbols;
 
-pub(crate) use furnishing::command_at;
+pub(crate) use guest_setup::command_at;
 pub(crate) use kernel_log::KernelLog;
 pub(crate) use launcher::{Launcher, Shape};
 pub(crate) use post_mortem::{Frame, PostMortem};

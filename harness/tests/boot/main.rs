@@ -17,5 +17,5 @@ mod shares;
 mod signals;
 mod stock;
 mod targets;
-mod theirs;
+mod user_tests;
 mod workbench;

@@ -15,7 +15,7 @@ use anyhow::{Result, bail};
 pub(crate) use number::{Number, Outside};
 
 use super::tree::Tree;
-use crate::{host::cache::Cache, patches::version::is_kernel_tree, supported::Supported};
+use crate::{host::cache::Cache, patches::version::is_kernel_tree, target_table::TargetTable};
 
 pub(crate) enum Source {
     Tarball(tarball::Tarball),
@@ -25,7 +25,7 @@ pub(crate) enum Source {
 impl Source {
     /// The source of this name in `targets.toml`, or the default one.
     pub(crate) fn packaged(name: Option<&str>, cache: &Cache) -> Result<Self> {
-        packaged::obtain(Supported::load()?.source(name)?, cache).map(Self::Tarball)
+        packaged::obtain(TargetTable::load()?.source(name)?, cache).map(Self::Tarball)
     }
 
     /// Interprets `--source`.

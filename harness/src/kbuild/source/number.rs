@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use crate::{
     patches::version::Version,
-    supported::{Packaged, Supported},
+    target_table::{Packaged, TargetTable},
 };
 
 /// Such as 6.12.95, or 7.3 with a point release of 0.
@@ -37,7 +37,7 @@ impl Number {
     /// A version's sources in `targets.toml` and their names, oldest first.
     fn known(version: Version) -> Result<Vec<(Self, String)>> {
         let mut known = Vec::new();
-        for (name, source) in Supported::load()?.sources {
+        for (name, source) in TargetTable::load()?.sources {
             known.push((Self::of(&source)?, name));
         }
         known.retain(|(number, _)| number.0 == version);

@@ -11,7 +11,7 @@ use crate::{
         debian,
     },
     progress::{self, Step},
-    supported::Packaged,
+    target_table::Packaged,
 };
 
 /// Where Debian's package puts the tarball, without the leading slash.

@@ -15,7 +15,7 @@ const CONDITIONS: [&str; 10] = [
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Supported {
+pub(crate) struct TargetTable {
     pub default: String,
     #[serde(rename = "source")]
     pub sources: BTreeMap<String, Packaged>,
@@ -66,7 +66,7 @@ pub(crate) struct Skip {
     pub checks: BTreeSet<String>,
 }
 
-impl Supported {
+impl TargetTable {
     pub(crate) fn load() -> Result<Self> {
         Self::parse(include_str!("../targets.toml")).context("harness/targets.toml is wrong")
     }
@@ -145,14 +145,14 @@ mod tests {
     #[test]
     fn a_slip_in_the_table_is_named() {
         let table = include_str!("../targets.toml");
-        Supported::parse(table).unwrap();
+        TargetTable::parse(table).unwrap();
         for (right, wrong, complaint) in [
             ("not distro", "not distor", "`distor` is neither"),
             ("source = \"6.1\"", "source = \"6.2\"", "no source `6.2`"),
             ("name = \"rt\"", "name = \"debug\"", "a name of its own"),
             ("may-pass", "may-passs", "unknown field `may-passs`"),
         ] {
-            let error = Supported::parse(&table.replace(right, wrong)).err();
+            let error = TargetTable::parse(&table.replace(right, wrong)).err();
             let error = format!("{:#}", error.expect(wrong));
             assert!(error.contains(complaint), "{error}");
         }

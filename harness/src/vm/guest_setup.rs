@@ -36,7 +36,7 @@ struct Mount {
     live: bool,
 }
 
-pub(super) struct Furnishing<'a> {
+pub(super) struct GuestSetup<'a> {
     pub files: Files,
     machine: &'a Machine,
     /// The options that are built in or modules, if the config is known.
@@ -62,23 +62,26 @@ pub(crate) fn command_at(directory: Option<&Path>, argv: &[impl AsRef<OsStr>]) -
     }
 }
 
-impl<'a> Furnishing<'a> {
+impl<'a> GuestSetup<'a> {
     pub(super) fn new(kernel: &Kernel, machine: &'a Machine) -> Result<Self> {
-        let world = &machine.world;
+        let host_files = &machine.host_files;
         let options = kernel.options("y").zip(kernel.options("m"));
         let mut this = Self {
-            files: payload::base(kernel.arch, !world.host_root)?,
+            files: payload::base(kernel.arch, !host_files.host_root)?,
             machine,
             options: options.map(|(built_in, modules)| &built_in | &modules),
             early_modules: Vec::new(),
             mounts: Vec::new(),
         };
-        if world.host_root {
+        if host_files.host_root {
             this.mount("/".into(), "/".into(), false);
         } else {
-            world.add.iter().try_for_each(|path| this.files.add(path))?;
+            host_files
+                .add
+                .iter()
+                .try_for_each(|path| this.files.add(path))?;
         }
-        for dir in &world.share {
+        for dir in &host_files.share {
             let dir = payload::absolute(dir)?;
             this.mount(dir.clone(), dir, true);
         }
@@ -102,7 +105,7 @@ impl<'a> Furnishing<'a> {
         this.mounts.sort_by(|a, b| a.at.cmp(&b.at));
         this.mounts.dedup_by(|a, b| a.at == b.at);
         for (wanted, option, flag) in [
-            (world.host_root, "OVERLAY_FS", "--host-root"),
+            (host_files.host_root, "OVERLAY_FS", "--host-root"),
             (!machine.disk.is_empty(), "VIRTIO_BLK", "--disk"),
             (machine.numa > 1, "NUMA", "--numa"),
         ] {
@@ -212,14 +215,14 @@ impl<'a> Furnishing<'a> {
 
     /// Of two that have one name, the later wins.
     fn environment(&self, files: &Files) -> Result<Vec<(OsString, OsString)>> {
-        let world = &self.machine.world;
+        let host_files = &self.machine.host_files;
         let ours = [("PATH", PATH), ("HOME", "/root"), ("TERM", "dumb")];
         let mut all = ours
             .map(|(name, value)| (name.into(), value.into()))
             .to_vec();
         let hosts = |name: &str| Some((name.into(), env::var_os(name)?));
         all.extend(hosts("TERM"));
-        if world.host_root {
+        if host_files.host_root {
             all.extend(
                 ["HOME", "LANG", "LD_LIBRARY_PATH"]
                     .into_iter()
@@ -236,7 +239,7 @@ impl<'a> Furnishing<'a> {
                 .filter(|dir| !dir.as_os_str().as_bytes().contains(&b':'));
             all.push(("LD_LIBRARY_PATH".into(), env::join_paths(dirs)?));
         }
-        all.extend(world.env.iter().cloned());
+        all.extend(host_files.env.iter().cloned());
         Ok(all)
     }
 }

@@ -76,7 +76,7 @@ impl Wanted {
             for (boot, name) in (1..).zip(&self.kselftest) {
                 let name = name.trim_end_matches('/');
                 let built =
-                    kselftest::build(&recipe, &tree, name, !target.machine.world.host_root)?;
+                    kselftest::build(&recipe, &tree, name, !target.machine.host_files.host_root)?;
                 tests.extend(built.programs.iter().map(|(program, argv)| Test {
                     name: format!("{name}::{program}"),
                     seconds: if built.seconds == 0 {

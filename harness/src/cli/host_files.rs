@@ -12,7 +12,7 @@ use perfclock_qemu::Arch;
 
 use crate::{
     payload::{self, Files},
-    target::World,
+    target::HostFiles,
 };
 
 /// Each takes one of the machine's slots.
@@ -22,7 +22,7 @@ const INITS_DIRECTORIES: [&str; 2] = ["/bin", "/run"];
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Files and environment")]
-pub(super) struct WorldFlags {
+pub(super) struct HostFileFlags {
     /// Copy a file, a directory or a program on PATH into the guest, with its libraries or interpreter
     #[arg(long, value_name = "PATH")]
     add: Vec<PathBuf>,
@@ -40,9 +40,9 @@ pub(super) struct WorldFlags {
     env: Vec<OsString>,
 }
 
-impl WorldFlags {
+impl HostFileFlags {
     /// Refuses what it can now, before a kernel has been built for nothing.
-    pub(super) fn resolve(self, arch: Arch) -> Result<World> {
+    pub(super) fn resolve(self, arch: Arch) -> Result<HostFiles> {
         ensure!(
             !self.host_root || arch == Arch::HOST,
             "the host's programs do not run on {arch}; use --share or --add, not --host-root"
@@ -57,7 +57,7 @@ impl WorldFlags {
         for path in &self.add {
             Files::locate(path).with_context(|| format!("cannot add {}", path.display()))?;
         }
-        Ok(World {
+        Ok(HostFiles {
             env: self
                 .env
                 .iter()
