@@ -65,12 +65,21 @@ pub(crate) struct Machine {
     pub gdb: bool,
     pub console: bool,
     pub print_qemu: bool,
-    pub accept_report: Vec<Regex>,
+    pub report_rules: ReportRules,
     pub numa: u32,
     /// Each one's size in bytes.
     pub disk: Vec<u64>,
     pub qemu_arg: Vec<OsString>,
     pub host_files: HostFiles,
+}
+
+/// What the user says of the kernel's log.
+#[derive(Clone, Debug)]
+pub(crate) struct ReportRules {
+    /// Further lines that begin a report.
+    pub patterns: Vec<Regex>,
+    /// The reports that fail nothing.
+    pub accepted: Vec<Regex>,
 }
 
 /// What the guest gets of the host's. Each field is the flag of that name.

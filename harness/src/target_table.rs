@@ -51,9 +51,6 @@ pub(crate) struct Row {
     pub append: Vec<String>,
     /// Directories under `kernel-patches/mutants`.
     pub mutants: Vec<String>,
-    /// The steps of `scripts/test`, and those that `--full` adds.
-    pub ci: Vec<String>,
-    pub full: Vec<String>,
     /// The checks that need not fail without the series.
     pub may_pass: BTreeSet<String>,
 }

@@ -145,6 +145,8 @@ pub enum Event {
     KernelLog(Vec<LogLine>),
     /// The bits that `/proc/sys/kernel/tainted` has gained.
     Tainted(u64),
+    /// Lockdep was on, or should have been, and now checks nothing.
+    LockdepOff,
     Alive,
     /// Each user task's state and kernel stack.
     Tasks(String),

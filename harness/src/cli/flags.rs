@@ -1,8 +1,13 @@
 //! The flags that several commands share, and the plain data that they become.
 
-use std::{env, ffi::OsString, num::NonZero, path::PathBuf};
+use std::{
+    env,
+    ffi::OsString,
+    num::NonZero,
+    path::{Path, PathBuf},
+};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::{
     ArgMatches, Args,
     builder::{PossibleValue, PossibleValuesParser, TypedValueParser},
@@ -14,10 +19,12 @@ use regex_lite::Regex;
 
 use super::host_files::HostFileFlags;
 use crate::{
+    patches::version::is_kernel_tree,
     report::{Outputs, Rerun},
     suite,
-    target::{AccelChoice, Build, Fragment, Machine, Profile, Target},
+    target::{AccelChoice, Build, Fragment, Machine, Profile, ReportRules, Target},
     target_table::{Row, TargetTable},
+    text::shell_line,
 };
 
 /// The most that the kernel's config allows.
@@ -160,6 +167,10 @@ struct MachineFlags {
     #[arg(long, value_name = "REGEX", value_parser = Regex::new)]
     accept_report: Vec<Regex>,
 
+    /// Take a line of the kernel's that matches this regular expression for a report
+    #[arg(long, value_name = "REGEX", value_parser = Regex::new)]
+    report_pattern: Vec<Regex>,
+
     /// Wait for gdb before booting, and keep no deadlines
     #[arg(long)]
     gdb: bool,
@@ -242,6 +253,9 @@ impl BuildFlags {
 
     /// The flags add to the row's lists, and replace its single values.
     pub(super) fn resolve(self) -> Result<Build> {
+        if self.target.is_none() && self.source.is_none() && self.image.is_none() {
+            refuse_inside_a_kernel_tree()?;
+        }
         let mut base = self
             .row(&TargetTable::load()?)?
             .map_or(Build::plain(Arch::HOST), Row::build);
@@ -271,6 +285,22 @@ impl BuildFlags {
     }
 }
 
+/// A verdict on the default kernel would be taken there for one on the tree.
+fn refuse_inside_a_kernel_tree() -> Result<()> {
+    let here = env::current_dir().unwrap_or_default();
+    // A Makefile and a Kconfig are also in most directories below the top, and in other projects.
+    let is_top = |dir: &&Path| is_kernel_tree(dir) && dir.join("kernel/fork.c").is_file();
+    let Some(top) = here.ancestors().find(is_top) else {
+        return Ok(());
+    };
+    let source = shell_line([if top == here { Path::new(".") } else { top }]);
+    bail!(
+        "this is a kernel tree, and no flag says which kernel is meant; \
+         give --source {source} for this one, or --target {} for the project's",
+        TargetTable::load()?.default
+    )
+}
+
 impl TargetFlags {
     pub(super) fn resolve(self) -> Result<Target> {
         let (all, no_row, flags) = (TargetTable::load()?, Row::default(), self.machine);
@@ -291,7 +321,10 @@ impl TargetFlags {
         );
         let machine = Machine {
             host_files: self.host_files.resolve(build.arch)?,
-            accept_report: flags.accept_report,
+            report_rules: ReportRules {
+                patterns: flags.report_pattern,
+                accepted: flags.accept_report,
+            },
             numa: flags.numa,
             disk: flags.disk,
             qemu_arg: flags.qemu_arg,

@@ -7,7 +7,7 @@ mod series;
 use std::{
     ffi::OsString,
     io::{self, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::ExitCode,
 };
 
@@ -17,7 +17,7 @@ use flags::{BuildFlags, ReportFlags, SuiteFlags, TargetFlags, UserTestFlags, one
 use perfclock_qemu::Arch;
 
 use crate::{
-    commands::{self, Goal, bench, clean, doctor, mutants, needs, targets},
+    commands::{self, Goal, bench, clean, doctor, mutants, set_up, targets},
     exit::{self, Exit},
     host::interrupt,
     progress,
@@ -51,9 +51,13 @@ struct Cli {
     #[arg(long, global = true, help_heading = "General")]
     bisect: bool,
 
-    /// For the scripts: only name the groups of host-tools.txt that the command needs
+    /// For the scripts: first install what the command needs
     #[arg(long, hide = true)]
-    needs: bool,
+    set_up: bool,
+
+    /// For scripts/test: write the results of `compare`, `mutants` or `series check` as JSON
+    #[arg(long, hide = true)]
+    keep_json: Option<PathBuf>,
 }
 
 #[derive(clap::Subcommand)]
@@ -137,11 +141,10 @@ enum Command {
     /// Move the series to and from a git branch, or check that it is ready to send
     Series(series::Args),
     /// List the kernels that the project supports, for --target
-    Targets {
-        /// List the steps of scripts/test instead
-        #[arg(long)]
-        steps: bool,
-    },
+    Targets,
+    /// For the scripts: install these groups of host-tools.txt, and describe the host
+    #[command(hide = true)]
+    SetUp { groups: Vec<String> },
     /// Check the host's tools, accelerator, disk and cache
     Doctor {
         /// Require what this architecture needs
@@ -186,12 +189,16 @@ pub(crate) fn run() -> ExitCode {
             return Exit::TROUBLE.code(std::env::args_os().any(|word| word == "--bisect"));
         }
     };
-    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let parse = || Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let cli = parse();
     progress::set_quiet(cli.quiet);
     let (_, matches) = matches.subcommand().expect("a command is required");
-    let result = interrupt::install().and_then(|()| match cli.needs {
-        true => needs::print(&cli.command.needs(matches)?),
-        false => cli.command.run(matches),
+    let result = interrupt::install().and_then(|()| {
+        // Arguments that are wrong need nothing, and the command will say what is wrong.
+        if cli.set_up {
+            set_up::install(&parse().command.needs(matches).unwrap_or_default())?;
+        }
+        cli.command.run(matches, cli.keep_json.as_deref())
     });
     exit::finish(result, cli.bisect)
 }
@@ -213,7 +220,7 @@ impl Command {
                 suite: SuiteFlags { user_tests, .. },
                 ..
             } => {
-                let mut groups = needs::to_boot(&target.resolve()?.build)?;
+                let mut groups = set_up::to_boot(&target.resolve()?.build)?;
                 if !user_tests.kselftest.is_empty() {
                     groups.extend(words("headers download"));
                 }
@@ -227,9 +234,9 @@ impl Command {
             | Self::Bench {
                 pair: PairFlags { target, .. },
                 ..
-            } => needs::to_boot(&target.resolve()?.build),
+            } => set_up::to_boot(&target.resolve()?.build),
             Self::Build { headers, build, .. } => {
-                let mut groups = needs::to_build(&build.resolve()?)?;
+                let mut groups = set_up::to_build(&build.resolve()?)?;
                 groups.extend(headers.then(|| "headers".into()));
                 Ok(groups)
             }
@@ -239,13 +246,14 @@ impl Command {
                 _ => "base",
             })),
             Self::Completions { .. }
-            | Self::Targets { .. }
+            | Self::Targets
+            | Self::SetUp { .. }
             | Self::Doctor { .. }
             | Self::Clean { .. } => Ok(Vec::new()),
         }
     }
 
-    fn run(self, matches: &ArgMatches) -> Result<Exit> {
+    fn run(self, matches: &ArgMatches, json: Option<&Path>) -> Result<Exit> {
         match self {
             Self::Test {
                 list,
@@ -274,7 +282,14 @@ impl Command {
                 pair,
             } => {
                 let (target, baseline) = pair.resolve()?;
-                commands::compare(&target, &baseline, &suite.options(None), notes, expect)
+                commands::compare(
+                    &target,
+                    &baseline,
+                    &suite.options(None),
+                    notes,
+                    expect,
+                    json,
+                )
             }
             Self::Bench { tables, pair } => {
                 let (target, baseline) = pair.resolve()?;
@@ -305,10 +320,11 @@ impl Command {
                 &filters,
                 no_build,
                 user_tests.into(),
+                json,
             ),
-            Self::Series(args) => series::run(&args),
-            Self::Targets { steps: false } => targets::table(),
-            Self::Targets { steps: true } => targets::steps(),
+            Self::Series(args) => series::run(&args, json),
+            Self::Targets => targets::run(),
+            Self::SetUp { groups } => set_up::run(&groups),
             Self::Doctor { arch } => doctor::run(arch),
             Self::Clean { max_size, all } => clean::run((!all).then_some(max_size)),
         }

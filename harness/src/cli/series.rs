@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
@@ -98,7 +98,7 @@ enum Action {
     },
 }
 
-pub(crate) fn run(args: &Args) -> Result<Exit> {
+pub(crate) fn run(args: &Args, json: Option<&Path>) -> Result<Exit> {
     match args.action.clone() {
         Action::Apply {
             tree,
@@ -146,6 +146,7 @@ pub(crate) fn run(args: &Args) -> Result<Exit> {
             patches,
             link,
             no_build,
+            json: json.map(Into::into),
         }),
     }
 }

@@ -17,7 +17,7 @@ pub(crate) fn run(limit: Option<u64>) -> Result<Exit> {
     for shelf in Shelf::ALL {
         entries.extend(cache.list(shelf).into_iter().map(|e| (shelf, e.0, e.1)));
     }
-    entries.sort_by_key(|&(.., used)| std::cmp::Reverse(used));
+    entries.sort_by_key(|&(shelf, _, used)| (shelf == Shelf::Mutants, std::cmp::Reverse(used)));
 
     // A file that entries share is charged to the most recent, since it stays while that does.
     let mut usage = DiskUsage::default();

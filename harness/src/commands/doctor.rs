@@ -1,8 +1,4 @@
-use std::{
-    io::{self, Write},
-    path::Path,
-    process::Command,
-};
+use std::io::{self, Write};
 
 use anyhow::Result;
 use indicatif::HumanBytes;
@@ -11,11 +7,12 @@ use perfclock_qemu::{Arch, probe_kvm};
 use super::clean::DiskUsage;
 use crate::{
     exit::Exit,
-    host::{cache::Cache, job},
+    host::{
+        cache::Cache,
+        tools::{self, Tool},
+    },
     kbuild::work_tree::ensure_kbuild_accepts,
 };
-
-const HOST_TOOLS: &str = include_str!("../../host-tools.txt");
 
 /// An unpacked source, one work tree and the guest program.
 const ROOM_FOR_A_BUILD: u64 = 3 << 30;
@@ -54,53 +51,27 @@ pub(crate) fn run(arch: Arch) -> Result<Exit> {
 }
 
 fn tools(arch: Arch) -> Vec<(String, Finding)> {
-    let rows: Vec<[&str; 3]> = HOST_TOOLS
-        .lines()
-        .filter(|line| !line.starts_with('#'))
-        .filter_map(|line| line.split_whitespace().collect::<Vec<_>>().try_into().ok())
-        .filter(|[group, ..]: &[&str; 3]| *group != format!("cross-{}", Arch::HOST))
-        .collect();
+    let mut all = tools::all();
+    all.retain(|tool| !tool.group.starts_with("test-"));
     let required = [
-        "rust".into(),
-        "base".into(),
-        format!("run-{arch}"),
-        format!("cross-{arch}"),
+        "rust",
+        "base",
+        &format!("run-{arch}"),
+        &format!("cross-{arch}"),
     ];
-    let judge = |rows: &[[&str; 3]]| {
-        let group = rows[0][0];
-        let missing: Vec<_> = rows.iter().filter(|row| !is_present(row[1])).collect();
+    let judge = |tools: &[Tool]| {
+        let (group, mut missing) = (tools[0].group, tools.to_vec());
+        missing.retain(|tool| tool.find().is_none());
         let finding = if missing.is_empty() {
-            Finding::Fine(rows.iter().map(|row| row[1]).collect::<Vec<_>>().join(" "))
+            Finding::Fine(Vec::from_iter(tools.iter().map(|tool| tool.probe)).join(" "))
+        } else if required.contains(&group) {
+            Finding::Gap(tools::remedy(&missing))
         } else {
-            let column = |n: usize| missing.iter().map(|row| row[n]).collect::<Vec<_>>();
-            let (probes, packages) = (column(1).join(" "), column(2).join(" "));
-            let text = format!("missing {probes}; on Debian: sudo apt-get install {packages}");
-            if required.iter().any(|required| required == group) {
-                Finding::Gap(text)
-            } else {
-                Finding::Note(text)
-            }
+            Finding::Note(tools::remedy(&missing))
         };
         (format!("tools ({group})"), finding)
     };
-    rows.chunk_by(|a, b| a[0] == b[0]).map(judge).collect()
-}
-
-fn is_present(probe: &str) -> bool {
-    if let Some(header) = probe.strip_prefix('<') {
-        let args = [
-            "-E",
-            "-include",
-            header.trim_end_matches('>'),
-            "-xc",
-            "/dev/null",
-        ];
-        job::output(Command::new("gcc").args(args)).is_ok()
-    } else if probe.starts_with('/') {
-        Path::new(probe).exists()
-    } else {
-        job::find(probe).is_some()
-    }
+    all.chunk_by(|a, b| a.group == b.group).map(judge).collect()
 }
 
 fn accelerator(arch: Arch) -> Finding {

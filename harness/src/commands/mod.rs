@@ -4,11 +4,14 @@ pub(crate) mod bench;
 pub(crate) mod clean;
 pub(crate) mod doctor;
 pub(crate) mod mutants;
-pub(crate) mod needs;
 pub(crate) mod port;
+pub(crate) mod set_up;
 pub(crate) mod targets;
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    path::Path,
+};
 
 use anyhow::{Context, Result, ensure};
 
@@ -18,7 +21,7 @@ use crate::{
     kbuild::{Kernel, Recipe},
     progress,
     report::{
-        Outputs, Reporter, Rerun,
+        self, Outputs, Reporter, Rerun,
         comparison::{Comparison, Expectation},
     },
     suite::{Expected, Options, Suite, Totals},
@@ -67,6 +70,16 @@ pub(crate) fn test(
     rerun: Rerun,
 ) -> Result<Exit> {
     let mut reporter = Reporter::open(outputs, rerun)?;
+    test_and_report(target, options, outputs, &mut reporter)
+        .inspect_err(|error| reporter.cut_short(error))
+}
+
+fn test_and_report(
+    target: &Target,
+    options: &Options,
+    outputs: &Outputs,
+    reporter: &mut Reporter,
+) -> Result<Exit> {
     let suite = Suite::prepare(options, target)?;
     let coverage = outputs
         .coverage
@@ -83,7 +96,9 @@ pub(crate) fn test(
         );
     }
     reporter.start(&kernel, target.machine.qemu.as_deref())?;
-    let mut report = suite.run(&kernel, &target.machine, |result| reporter.show(result))?;
+    let ledger = reporter.ledger();
+    let mut report =
+        suite.run_watched(&kernel, &target.machine, &ledger, |it| reporter.show(it))?;
     if let Some(mut coverage) = coverage {
         (report.counters.iter()).try_for_each(|boot| coverage.add(&kernel, boot))?;
         reporter.show_coverage(&coverage)?;
@@ -118,13 +133,18 @@ pub(crate) fn compare(
     options: &Options,
     notes: bool,
     expectation: Option<Expectation>,
+    json: Option<&Path>,
 ) -> Result<Exit> {
     // Both kernels get the patched tree's tests, since a fix often brings its own.
     let suite = Suite::prepare(options, target)?;
     let prepare = |build| Kernel::prepare(&suite.fitted(build));
     let (unpatched, patched) = (prepare(baseline)?, prepare(&target.build)?);
-    let run = |kernel| suite.run(kernel, &target.machine, |_| Ok(()));
+    let run = |kernel| suite.run(kernel, &target.machine);
     let (before, after) = (run(&unpatched)?, run(&patched)?);
+    report::keep_json(
+        json,
+        &serde_json::json!({ "before": before, "after": after }),
+    )?;
     let comparison = Comparison::of(&before, &after);
     io::stdout().write_all(comparison.table(notes).as_bytes())?;
     let verdict = Totals::of(&after.results).exit();

@@ -1,19 +1,21 @@
 use std::{
     io::{self, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::mpsc,
     thread,
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use perfclock_protocol::Failure;
 
 use crate::{
     exit::{Exit, Fault},
     host::bundle,
     kbuild::{Kernel, Recipe, tree::Tree},
     payload::program,
+    report,
     suite::{
-        self, Options, Report, Suite, Wanted,
+        self, CheckResult, Options, Report, Suite, Verdict, Wanted,
         mutant::{Mutant, Outcome},
     },
     target::Target,
@@ -26,6 +28,7 @@ pub(crate) fn run(
     filters: &[String],
     no_build: bool,
     user_tests: Wanted,
+    json: Option<&Path>,
 ) -> Result<Exit> {
     let Target {
         build,
@@ -46,7 +49,7 @@ pub(crate) fn run(
         bail!("{name}.patch has no `Caught-by: CHECK` line");
     }
     let run = |kernel: &Kernel, mutants: &[Mutant]| match &own {
-        Some(suite) => suite.run(kernel, machine, |_| Ok(())),
+        Some(suite) => suite.run(kernel, machine),
         None => suite::run_named(
             kernel,
             machine,
@@ -78,7 +81,11 @@ pub(crate) fn run(
         // Linking takes one CPU, so the next kernel is built while this one runs.
         let (sender, kernels) = mpsc::sync_channel(0);
         let (recipe, trees) = (&recipe, &trees);
-        scope.spawn(move || trees.iter().all(|t| sender.send(recipe.build(t)).is_ok()));
+        scope.spawn(move || {
+            trees
+                .iter()
+                .all(|t| sender.send(recipe.build_mutant(t)).is_ok())
+        });
         mutants
             .iter()
             .zip(kernels)
@@ -87,6 +94,7 @@ pub(crate) fn run(
                 table.add(mutant, outcome)
             })
     })?;
+    report::keep_json(json, &table.report)?;
     table.finish()
 }
 
@@ -118,6 +126,8 @@ struct Table {
     widths: [usize; 2],
     /// How many were caught, survived, or ended in an error.
     counts: [usize; 3],
+    /// A catch is a pass.
+    report: Report,
 }
 
 impl Table {
@@ -129,6 +139,7 @@ impl Table {
                 widest(|m| m.check.as_ref().map_or(0, String::len)),
             ],
             counts: [0; 3],
+            report: Report::default(),
         };
         table.row(["verdict", "mutant", "check", "evidence"])?;
         Ok(table)
@@ -161,6 +172,11 @@ impl Table {
             Outcome::Error(evidence) => ("ERROR", 2, evidence),
         };
         self.counts[kind] += 1;
+        let judged = match kind {
+            0 => Verdict::Pass,
+            _ => Verdict::Fail(Failure::new(format!("{verdict}: {evidence}"))),
+        };
+        (self.report.results).push(CheckResult::new(&mutant.name, 0, judged));
         self.row([verdict, &mutant.name, &check, &evidence])
     }
 

@@ -25,7 +25,7 @@ const FORMAT: &str = "v1";
 /// A directory of entries, named in lower case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Shelf {
-    /// Tarballs from kernel.org and from Debian.
+    /// What came from kernel.org, Debian and conda-forge.
     Downloads,
     /// Unpacked tarballs and copies of directories, never changed once made.
     Sources,
@@ -33,6 +33,8 @@ pub(crate) enum Shelf {
     Trees,
     /// Finished kernels.
     Kernels,
+    /// Kernels with a deliberate bug. They are many, and must not push the others out.
+    Mutants,
     /// Builds of the guest program.
     Guests,
     /// Whatever else is made from a tree: headers, tools, passed checks.
@@ -40,11 +42,12 @@ pub(crate) enum Shelf {
 }
 
 impl Shelf {
-    pub(crate) const ALL: [Self; 6] = [
+    pub(crate) const ALL: [Self; 7] = [
         Self::Downloads,
         Self::Sources,
         Self::Trees,
         Self::Kernels,
+        Self::Mutants,
         Self::Guests,
         Self::Products,
     ];

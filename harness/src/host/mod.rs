@@ -9,3 +9,4 @@ pub(crate) mod interrupt;
 pub(crate) mod job;
 pub(crate) mod key;
 pub(crate) mod terminal;
+pub(crate) mod tools;

@@ -30,6 +30,8 @@ use crate::{
 
 /// Finished kernels to keep. An afternoon of edits would otherwise leave gigabytes.
 const KERNELS_KEPT: usize = 64;
+/// Enough for all of the project's, so that an edit to a check builds none of them again.
+const MUTANTS_KEPT: usize = 128;
 
 /// Lines of compiler warnings to pass on.
 const WARNING_LINES: usize = 40;
@@ -194,12 +196,20 @@ impl Recipe {
 
     /// Builds any variation of this recipe's tree, in the recipe's own work tree.
     pub(crate) fn build(&self, tree: &Tree) -> Result<Kernel> {
+        self.build_on(Shelf::Kernels, KERNELS_KEPT, tree)
+    }
+
+    pub(crate) fn build_mutant(&self, tree: &Tree) -> Result<Kernel> {
+        self.build_on(Shelf::Mutants, MUTANTS_KEPT, tree)
+    }
+
+    fn build_on(&self, shelf: Shelf, kept: usize, tree: &Tree) -> Result<Kernel> {
         let key = self.kernel_key(tree)?;
-        let entry = self.cache.entry(Shelf::Kernels, &key)?;
+        let entry = self.cache.entry(shelf, &key)?;
         let is_sound = |dir: &Path| Manifest::read(dir).is_some();
         let made = entry.ensure_sound(is_sound, |dir, _| self.compile(tree, &key, dir));
         made.map_err(|error| self.cache.explain(error))?;
-        self.cache.trim(Shelf::Kernels, KERNELS_KEPT)?;
+        self.cache.trim(shelf, kept)?;
         let manifest = Manifest::read(entry.path());
         let manifest = manifest.ok_or_else(|| anyhow::anyhow!("the kernel left the cache"))?;
         Ok(manifest.into_kernel(entry, self.build.arch))

@@ -1,7 +1,7 @@
 //! Builds the guest program from its carried source, and keeps the result by content.
 
 use std::{
-    env, fs,
+    fs,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use perfclock_protocol::{CheckInfo, LIST_ARGUMENT, read_message};
 use perfclock_qemu::Arch;
 
+use super::rust_target;
 use crate::{
     host::{
         bundle::{self, Contents},
@@ -101,21 +102,23 @@ fn compile(arch: Arch, source: &Contents, work: &Entry, dir: &Path) -> Result<()
     let (lock, work) = (work.lock()?, work.path());
     // Cargo trusts time stamps. In the mirror they follow the contents.
     bundle::mirror(source, &work.join("source"))?;
-    let target = format!("{}-unknown-linux-gnu", arch.gnu_name());
+    let target = rust_target::triple(arch);
     let mut cargo = Command::new("cargo");
     cargo
         .current_dir(work.join("source"))
         .args(["build", "--quiet", "--locked", "--target-dir=../target"])
         .args(["--config=guest.toml", "--profile=guest"])
         .args(["--package", PROGRAM, "--target", &target])
+        .env_remove("RUSTC_BOOTSTRAP")
         .env_remove("RUSTFLAGS")
         .env_remove("CARGO_ENCODED_RUSTFLAGS");
+    let mut rustc = None;
     if arch != Arch::HOST {
         let gcc = format!("{}-linux-gnu-gcc", arch.gnu_name());
         cargo.arg(format!("--config=target.{target}.linker='{gcc}'"));
-        let rustc = env::var_os(format!("PERFCLOCK_{}_RUSTC", arch.name().to_uppercase()));
-        cargo.envs(rustc.map(|rustc| ("RUSTC", rustc)));
+        rustc = rust_target::rustc(arch)?;
     }
+    cargo.envs(rustc.as_ref().map(|(program, _)| ("RUSTC", program)));
     let cargo = job::run(cargo, &lock, |_| ())?;
     let said = cargo.output.trim_end();
     ensure!(

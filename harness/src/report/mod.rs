@@ -11,15 +11,17 @@ use std::{
     fs::File,
     io::{self, IsTerminal, Write},
     path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
 };
 
 use anyhow::{Context, Result, ensure};
 
 use crate::{
     coverage::Coverage,
+    host::{cache, interrupt},
     kbuild::Kernel,
     progress,
-    suite::{CheckResult, Report, Totals},
+    suite::{CheckResult, Ledger, Report, Totals},
     text::shell_line,
 };
 
@@ -53,14 +55,41 @@ impl Rerun {
 
 type Render = fn(&Report, &Rerun) -> Result<String>;
 
+type Sink = Box<dyn Write + Send>;
+
+/// The reports that are written once, at the end, by whichever thread ends the run.
+struct Documents {
+    unwritten: Mutex<Vec<(PathBuf, Sink, Render)>>,
+    rerun: Rerun,
+    ledger: Ledger,
+}
+
+impl Documents {
+    /// One that cannot be written does not cost the others.
+    fn write(&self, report: &Report) -> Result<()> {
+        let mut unwritten = (self.unwritten.lock()).unwrap_or_else(PoisonError::into_inner);
+        let write = |(path, mut sink, render): (PathBuf, Sink, Render)| {
+            let written = sink.write_all(render(report, &self.rerun)?.as_bytes());
+            written.with_context(|| format!("cannot write {}", path.display()))
+        };
+        let outcomes: Vec<_> = unwritten.drain(..).map(write).collect();
+        outcomes.into_iter().collect()
+    }
+
+    /// The run has an error to tell already.
+    fn cut_short(&self, why: &str) {
+        let _ = self.write(&self.ledger.cut_short(why));
+    }
+}
+
 pub(crate) struct Reporter {
-    outputs: Vec<(PathBuf, Box<dyn Write>, Render)>,
-    tracefile: Option<(PathBuf, Box<dyn Write>)>,
+    documents: Arc<Documents>,
+    _on_signal: interrupt::Guard,
+    tracefile: Option<(PathBuf, Sink)>,
     /// Standard output, unless a format has taken that.
     terminal: Box<dyn Write>,
     colour: bool,
     artifacts: Option<PathBuf>,
-    rerun: Rerun,
 }
 
 impl Reporter {
@@ -99,14 +128,29 @@ impl Reporter {
         } else {
             (io::stdout().is_terminal(), Box::new(io::stdout()))
         };
+        let documents = Arc::new(Documents {
+            unwritten: outputs.into(),
+            rerun,
+            ledger: Ledger::default(),
+        });
+        let shared = Arc::clone(&documents);
         Ok(Self {
-            outputs,
+            documents,
+            _on_signal: interrupt::on_signal(move || shared.cut_short("a signal ended the run")),
             tracefile,
             terminal,
             colour: is_terminal && std::env::var_os("NO_COLOR").is_none(),
             artifacts: wanted.artifacts.clone(),
-            rerun,
         })
+    }
+
+    /// What is entered here is reported even if the run is cut short.
+    pub(crate) fn ledger(&self) -> Ledger {
+        self.documents.ledger.clone()
+    }
+
+    pub(crate) fn cut_short(&self, error: &anyhow::Error) {
+        self.documents.cut_short(&format!("{error:#}"));
     }
 
     pub(crate) fn start(&self, kernel: &Kernel, qemu: Option<&Path>) -> Result<()> {
@@ -118,7 +162,11 @@ impl Reporter {
     }
 
     pub(crate) fn show(&mut self, result: &CheckResult) -> Result<()> {
-        self.print(&terminal::result(result, &self.rerun, self.colour))
+        self.print(&terminal::result(
+            result,
+            &self.documents.rerun,
+            self.colour,
+        ))
     }
 
     pub(crate) fn show_coverage(&mut self, coverage: &Coverage) -> Result<()> {
@@ -129,11 +177,8 @@ impl Reporter {
         self.print(&coverage.text())
     }
 
-    pub(crate) fn finish(mut self, report: &Report) -> Result<()> {
-        for (path, output, render) in &mut self.outputs {
-            let written = output.write_all(render(report, &self.rerun)?.as_bytes());
-            written.with_context(|| format!("cannot write {}", path.display()))?;
-        }
+    pub(crate) fn finish(&mut self, report: &Report) -> Result<()> {
+        self.documents.write(report)?;
         self.print(&terminal::summary(report))
     }
 
@@ -143,7 +188,7 @@ impl Reporter {
     }
 }
 
-fn create(path: &Path) -> Result<Box<dyn Write>> {
+fn create(path: &Path) -> Result<Sink> {
     if path == Path::new("-") {
         return Ok(Box::new(io::stdout()));
     }
@@ -171,6 +216,11 @@ fn render_json(report: &Report, _: &Rerun) -> Result<String> {
         report,
     };
     Ok(serde_json::to_string_pretty(&document)? + "\n")
+}
+
+/// For `scripts/test`, from the commands that have no reports of their own.
+pub(crate) fn keep_json(path: Option<&Path>, value: &impl serde::Serialize) -> Result<()> {
+    path.map_or(Ok(()), |path| cache::write_json(path, value))
 }
 
 /// The results in runs of one group each.

@@ -34,6 +34,7 @@ pub(crate) struct Request {
     pub patches: Option<PathBuf>,
     pub link: bool,
     pub no_build: bool,
+    pub json: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy)]
@@ -78,7 +79,7 @@ pub(crate) fn drift(patches: Option<&Path>) -> Result<Exit> {
     let catalog = Catalog::read(&patches.map_or_else(project_patches, |dir| Ok(dir.into()))?)?;
     let mut tally = Tally::default();
     compare_versions(&catalog, &mut tally)?;
-    tally.finish()
+    tally.finish(None)
 }
 
 fn compare_versions(catalog: &Catalog, tally: &mut Tally) -> Result<()> {
@@ -129,7 +130,7 @@ pub(crate) fn run(request: &Request) -> Result<Exit> {
         tally.remark(&findings.warnings)?;
     }
     if request.no_build {
-        return tally.finish();
+        return tally.finish(request.json.as_deref());
     }
     let mut check = Check {
         link: request.link,
@@ -151,7 +152,7 @@ pub(crate) fn run(request: &Request) -> Result<Exit> {
             tally.skip(&title, &format!("{gcc} is not installed"))?;
         }
     }
-    tally.finish()
+    tally.finish(request.json.as_deref())
 }
 
 /// The tree after each posting, and what to add to a title for it.

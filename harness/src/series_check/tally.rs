@@ -1,17 +1,18 @@
 //! Printing and counting the verdicts.
 
-use std::io::Write;
+use std::{io::Write, path::Path};
 
 use anyhow::Result;
+use perfclock_protocol::Failure;
 
-use crate::exit::{Exit, Fault};
+use crate::{
+    exit::{Exit, Fault},
+    report,
+    suite::{CheckResult, Report, Totals, Verdict},
+};
 
 #[derive(Default)]
-pub(super) struct Tally {
-    passed: usize,
-    failed: usize,
-    skipped: usize,
-}
+pub(super) struct Tally(Report);
 
 impl Tally {
     /// A tree that does not build is a failure. Any other error is the host's, and ends the run.
@@ -22,12 +23,11 @@ impl Tally {
             }
             other => other?,
         };
-        let (word, count) = if problems.is_empty() {
-            ("ok  ", &mut self.passed)
-        } else {
-            ("FAIL", &mut self.failed)
+        let (word, verdict) = match problems.is_empty() {
+            true => ("ok  ", Verdict::Pass),
+            false => ("FAIL", Verdict::Fail(Failure::new(problems.join("\n")))),
         };
-        *count += 1;
+        self.0.results.push(CheckResult::new(title, 0, verdict));
         writeln!(std::io::stdout(), "{word} {title}")?;
         self.remark(&problems)
     }
@@ -40,21 +40,16 @@ impl Tally {
     }
 
     pub(super) fn skip(&mut self, title: &str, reason: &str) -> Result<()> {
-        self.skipped += 1;
+        let verdict = Verdict::Skip(reason.into());
+        self.0.results.push(CheckResult::new(title, 0, verdict));
         Ok(writeln!(std::io::stdout(), "SKIP {title}: {reason}")?)
     }
 
-    pub(super) fn finish(self) -> Result<Exit> {
-        let Self {
-            passed,
-            failed,
-            skipped,
-        } = self;
-        writeln!(
-            std::io::stdout(),
-            "{passed} passed, {failed} failed, {skipped} skipped"
-        )?;
-        Ok(if failed > 0 {
+    pub(super) fn finish(self, json: Option<&Path>) -> Result<Exit> {
+        report::keep_json(json, &self.0)?;
+        let totals = Totals::of(&self.0.results);
+        writeln!(std::io::stdout(), "{totals}")?;
+        Ok(if totals.failed > 0 {
             Exit::FAILED
         } else {
             Exit::PASSED

@@ -3,6 +3,7 @@
 mod boot;
 mod counters;
 mod expected;
+mod ledger;
 pub(crate) mod mutant;
 mod plan;
 mod results;
@@ -11,7 +12,7 @@ mod tap;
 mod user_tests;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeSet,
     num::NonZero,
     path::PathBuf,
     sync::{Mutex, mpsc},
@@ -21,6 +22,7 @@ use std::{
 
 use anyhow::{Context, Result};
 pub(crate) use expected::Expected;
+pub(crate) use ledger::Ledger;
 use perfclock_protocol::CheckInfo;
 pub(crate) use results::{CheckResult, Report, Totals, Verdict};
 pub(crate) use user_tests::Wanted;
@@ -126,11 +128,18 @@ impl<'a> Suite<'a> {
         select::select_user_tests(all, &self.options.filters)
     }
 
-    /// Runs the tests, and hands `show` each result, in an order that is the same every time.
-    pub(crate) fn run(
+    /// Runs the tests, and prints nothing but progress.
+    pub(crate) fn run(&self, kernel: &Kernel, machine: &Machine) -> Result<Report> {
+        self.run_watched(kernel, machine, &Ledger::default(), |_| Ok(()))
+    }
+
+    /// Enters each result in `ledger` as it comes, and hands it to `show` in an order that is the
+    /// same every time.
+    pub(crate) fn run_watched(
         &self,
         kernel: &Kernel,
         machine: &Machine,
+        ledger: &Ledger,
         show: impl FnMut(&CheckResult) -> Result<()>,
     ) -> Result<Report> {
         let options = self.options;
@@ -139,7 +148,7 @@ impl<'a> Suite<'a> {
             true => plan::plan(&self.checks, &launcher, options)?,
             false => plan::plan_user_tests(&self.user_tests(&launcher)?, &launcher, options),
         };
-        carry_out(plan, &launcher, options.jobs(machine), show)
+        carry_out(plan, &launcher, options.jobs(machine), ledger, show)
     }
 }
 
@@ -163,29 +172,34 @@ pub(crate) fn run_named(kernel: &Kernel, machine: &Machine, names: Vec<String>) 
         programs: Vec::new(),
         fragments: Vec::new(),
     };
-    suite.run(kernel, machine, |_| Ok(()))
+    suite.run(kernel, machine)
 }
 
 fn carry_out(
     plan: plan::Plan,
     launcher: &Launcher,
     jobs: usize,
+    ledger: &Ledger,
     show: impl FnMut(&CheckResult) -> Result<()>,
 ) -> Result<Report> {
-    let started = Instant::now();
     let total = plan.skipped.len() + plan.boots.iter().map(|boot| boot.runs.len()).sum::<usize>();
     let plural = if total == 1 { "" } else { "s" };
+    *ledger.entries() = ledger::Entries {
+        about: Report {
+            arch: launcher.kernel.arch.name(),
+            accelerator: launcher.accel().to_string(),
+            ..Report::default()
+        },
+        started: Some(Instant::now()),
+        results: plan.skipped,
+    };
     let mut gatherer = Gatherer {
         step: Step::start(format_args!("Running {total} check{plural}")),
+        launcher,
+        ledger,
         total,
         show,
-        early: plan.skipped,
-        released: 0,
-        accepted: BTreeSet::new(),
-        results: Vec::new(),
-        counters: Vec::new(),
-        version: None,
-        boot_failure: None,
+        shown: 0,
     };
     let queue = Mutex::new(plan.boots.iter());
     let next_boot = || queue.lock().ok()?.next();
@@ -208,66 +222,55 @@ fn carry_out(
         launcher.cancel();
         gathered
     })?;
-    gatherer.finish()?;
-    Ok(Report {
-        kernel: gatherer.version,
-        arch: launcher.kernel.arch.name(),
-        accepted_reports: gatherer.accepted,
-        accelerator: launcher.accel().to_string(),
-        seconds: started.elapsed().as_secs_f64(),
-        results: gatherer.results,
-        counters: gatherer.counters,
-    })
+    gatherer.show_up_to(total + 1)?;
+    Ok(ledger.report())
 }
 
 /// Puts the results of guests that run side by side back in order.
-struct Gatherer<Show> {
+struct Gatherer<'a, Show> {
     step: Step,
+    launcher: &'a Launcher<'a>,
+    ledger: &'a Ledger,
+    /// The number of tests. The place after theirs is for the verdict on the boot log.
     total: usize,
     show: Show,
-    /// Results that wait for one in an earlier place.
-    early: BTreeMap<usize, Vec<CheckResult>>,
-    /// How many places are in `results`.
-    released: usize,
-    accepted: BTreeSet<String>,
-    results: Vec<CheckResult>,
-    counters: Vec<Counters>,
-    version: Option<String>,
-    boot_failure: Option<CheckResult>,
+    /// How many places have been shown.
+    shown: usize,
 }
 
-impl<Show: FnMut(&CheckResult) -> Result<()>> Gatherer<Show> {
+impl<Show: FnMut(&CheckResult) -> Result<()>> Gatherer<'_, Show> {
     fn take(&mut self, update: Update) -> Result<()> {
+        let mut entries = self.ledger.entries();
         match update {
-            Update::Booted(version) => self.version = Some(version),
-            Update::BootFailed(result) => _ = self.boot_failure.get_or_insert(*result),
+            Update::Booted(version) => {
+                entries.about.kernel = Some(version);
+                entries.about.accelerator = self.launcher.accel().to_string();
+            }
+            Update::BootFailed(result) => {
+                entries.results.entry(self.total).or_insert(vec![*result]);
+            }
             Update::Started(name) => {
-                let done = self.released + self.early.len();
+                let done = entries.results.len().min(self.total);
                 self.step
                     .update(format_args!("{done}/{} {name}", self.total));
             }
-            Update::Accepted(reports) => self.accepted.extend(reports),
-            Update::Counted(counters) => self.counters.push(counters),
-            Update::Finished(place, result) => _ = self.early.insert(place, result),
+            Update::Accepted(reports) => entries.about.accepted_reports.extend(reports),
+            Update::Counted(counters) => entries.about.counters.push(counters),
+            Update::Finished(place, results) => _ = entries.results.insert(place, results),
         }
-        self.release()
+        drop(entries);
+        self.show_up_to(self.total)
     }
 
-    fn release(&mut self) -> Result<()> {
-        while let Some(results) = self.early.remove(&self.released) {
+    /// Showing can block, so it gets a copy and leaves the ledger free.
+    fn show_up_to(&mut self, end: usize) -> Result<()> {
+        while self.shown < end {
+            let Some(results) = self.ledger.entries().results.get(&self.shown).cloned() else {
+                break;
+            };
             results.iter().try_for_each(&mut self.show)?;
-            self.results.extend(results);
-            self.released += 1;
+            self.shown += 1;
         }
         Ok(())
-    }
-
-    fn finish(&mut self) -> Result<()> {
-        self.early.extend(
-            self.boot_failure
-                .take()
-                .map(|result| (self.total, vec![result])),
-        );
-        self.release()
     }
 }

@@ -135,9 +135,10 @@ impl CheckResult {
         self.test.as_ref().unwrap_or(&self.name)
     }
 
-    /// The harness adds verdicts of its own, on the boot log and on the target, to any checks.
+    /// The harness adds verdicts of its own, on the boot log, the target and the run, to any checks.
     pub(crate) fn is_a_check(&self) -> bool {
-        !self.name.starts_with("boot::") && !self.name.starts_with("target::")
+        let own = ["boot::", "target::", "harness::"];
+        !own.iter().any(|group| self.name.starts_with(group))
     }
 
     pub(crate) fn failure(&self) -> Option<&Failure> {

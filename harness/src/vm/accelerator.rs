@@ -1,17 +1,31 @@
 //! Chooses between KVM and TCG. KVM is believed only once a guest has booted under it.
 
-use std::sync::{
-    Once,
-    atomic::{AtomicBool, Ordering},
+use std::{
+    fmt,
+    sync::{
+        Once,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use anyhow::{Context, Result, bail};
 use perfclock_qemu::{Accel, Arch, probe_kvm};
 
 use crate::{
+    exit::Fault,
     progress,
     target::{AccelChoice, Machine},
 };
+
+/// Marks the error of a boot that hung before any CPU was in the kernel.
+#[derive(Debug)]
+pub(super) struct NeverStarted;
+
+impl fmt::Display for NeverStarted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the kernel never started")
+    }
+}
 
 pub(super) struct Accelerator {
     choice: AccelChoice,
@@ -55,14 +69,20 @@ impl Accelerator {
         }
     }
 
-    /// Calls `boot` with the current accelerator, and again with TCG if KVM lets it down.
+    /// Calls `boot` with the current accelerator, and again with TCG if KVM cannot run a kernel.
+    ///
+    /// A kernel that starts under KVM and then fails has failed, whatever it would do under TCG.
     pub(super) fn with_fallback<T>(&self, boot: impl Fn(Accel) -> Result<T>) -> Result<T> {
         let accel = self.current();
         match boot(accel) {
+            Err(error) if accel != Accel::Kvm => Err(error),
+            Err(error) if error.is::<Fault>() && !error.is::<NeverStarted>() => {
+                Err(error.context("under KVM (--accel tcg shows whether that matters)"))
+            }
             Err(error) if self.choice == AccelChoice::Kvm => {
                 bail!("the guest did not boot under KVM; try --accel tcg: {error:#}")
             }
-            Err(_) if accel == Accel::Kvm => {
+            Err(_) => {
                 // If this fails too, KVM was not to blame.
                 let booted = boot(Accel::Tcg)?;
                 if self.use_kvm.swap(false, Ordering::Relaxed) {
@@ -91,8 +111,21 @@ mod tests {
     }
 
     fn hangs_under_kvm(accel: Accel) -> Result<Accel> {
-        anyhow::ensure!(accel != Accel::Kvm, "the guest hung");
-        Ok(accel)
+        let hung = anyhow::anyhow!("the guest hung").context(Fault::Guest);
+        (accel != Accel::Kvm)
+            .then_some(accel)
+            .ok_or(hung.context(NeverStarted))
+    }
+
+    #[test]
+    fn a_kernel_that_panics_only_under_kvm_has_failed() {
+        for choice in [AccelChoice::Auto, AccelChoice::Kvm] {
+            let booted = with_kvm(choice).with_fallback(|accel| match accel {
+                Accel::Kvm => Err(anyhow::anyhow!("it panicked").context(Fault::Guest)),
+                _ => Ok(()),
+            });
+            assert_eq!(booted.unwrap_err().downcast_ref(), Some(&Fault::Guest));
+        }
     }
 
     #[test]

@@ -5,29 +5,13 @@ use std::collections::{BTreeSet, VecDeque};
 use perfclock_protocol::LogLine;
 use regex_lite::Regex;
 
-/// How the first line of a report begins. KASAN and atomic sleep say BUG; lockdep says WARNING.
-const REPORT_STARTS: &[&str] = &[
-    "WARNING: ",
-    "BUG: ",
-    "kernel BUG at",
-    "Oops",
-    "Internal error:",
-    "general protection fault",
-    "Unable to handle kernel",
-    "UBSAN: ",
-    "ODEBUG: ",
-    "INFO: task ",
-    "INFO: trying to register non-static key",
-    "watchdog: BUG: ",
-];
+use super::report_kinds::{begins_a_report, cause_of_taint};
+use crate::target::ReportRules;
 
-/// Taint bits that only a bug sets.
-const TAINTS: &[(u32, &str)] = &[
-    (5, "a bad page or a KASAN report"),
-    (7, "an oops"),
-    (9, "a WARN"),
-    (14, "a soft lockup"),
-];
+/// So many reports in one test are a storm. More would say nothing new, and are slow to come.
+pub(super) const STORM: usize = 50;
+
+const LOCKDEP_OFF: &str = "lockdep has switched itself off";
 
 /// So many lines are kept from the first report on, and so many more from the end.
 const KEPT_LINES: usize = 200;
@@ -38,6 +22,8 @@ pub(crate) struct KernelLog {
     pub report: Option<String>,
     /// The first lines of the reports that `--accept-report` matched.
     pub accepted: BTreeSet<String>,
+    /// How many reports were not accepted.
+    reports: usize,
     pinned: Vec<String>,
     dropped: usize,
     recent: VecDeque<String>,
@@ -53,19 +39,14 @@ pub(super) fn format(line: &LogLine) -> String {
     format!("[{seconds:5}.{fraction:06}] {origin}{}", line.text)
 }
 
-fn is_report(text: &str) -> bool {
-    REPORT_STARTS.iter().any(|start| text.starts_with(start))
-        || (text.contains("INFO: rcu") && text.contains("stall"))
-}
-
 impl KernelLog {
-    pub(super) fn push(&mut self, line: &LogLine, acceptable: &[Regex]) {
-        let starts_report = line.from_kernel && is_report(&line.text);
-        if starts_report
-            && acceptable
-                .iter()
-                .any(|pattern| pattern.is_match(&line.text))
-        {
+    pub(super) fn push(&mut self, line: &LogLine, rules: &ReportRules) {
+        let matches = |patterns: &[Regex]| patterns.iter().any(|it| it.is_match(&line.text));
+        let starts_report =
+            line.from_kernel && (begins_a_report(&line.text) || matches(&rules.patterns));
+        let is_accepted = starts_report && matches(&rules.accepted);
+        self.reports += usize::from(starts_report && !is_accepted);
+        if is_accepted {
             if self.accepted.len() < KEPT_LINES {
                 self.accepted.insert(line.text.clone());
             }
@@ -89,10 +70,22 @@ impl KernelLog {
     }
 
     pub(super) fn taint(&mut self, bits: u64) {
-        if let Some((_, cause)) = TAINTS.iter().find(|(bit, _)| bits & (1 << bit) != 0) {
+        if let Some(cause) = cause_of_taint(bits) {
             self.report
                 .get_or_insert(format!("a taint left by {cause}"));
         }
+    }
+
+    /// It is `excused` after an accepted report, which may have been lockdep's own.
+    pub(super) fn lockdep_is_off(&mut self, excused: bool) {
+        match excused {
+            true => _ = self.accepted.insert(LOCKDEP_OFF.into()),
+            false => _ = self.report.get_or_insert(LOCKDEP_OFF.into()),
+        }
+    }
+
+    pub(super) fn is_storm(&self) -> bool {
+        self.reports >= STORM
     }
 
     pub(super) fn rewrite(&mut self, new: impl Fn(&str) -> String) {
@@ -114,40 +107,34 @@ mod tests {
 
     fn log_of(from_kernel: bool, texts: &[&str]) -> KernelLog {
         let mut log = KernelLog::default();
+        let rules = ReportRules {
+            patterns: vec![crate::text::regex("^toy: .*timeout")],
+            accepted: vec![crate::text::regex("at known\\.c")],
+        };
         for &text in texts {
             let line = LogLine {
                 microseconds: 0,
                 from_kernel,
                 text: text.into(),
             };
-            log.push(&line, &[crate::text::regex("at known\\.c")]);
+            log.push(&line, &rules);
         }
         log
     }
 
     #[test]
     fn reports_count_only_from_the_kernel() {
-        for text in [
-            "WARNING: CPU: 1 PID: 70 at kernel/events/core.c:235 event_function+0xd0/0xe0",
-            "WARNING: possible circular locking dependency detected",
-            "BUG: KASAN: slab-use-after-free in perf_output_begin+0x3c/0x400",
-            "BUG: sleeping function called from invalid context at mm/slab.h:337",
-            "rcu: INFO: rcu_sched self-detected stall on CPU",
-            "rcu: INFO: rcu_preempt detected expedited stalls on CPUs/tasks: { 1-.... }",
-        ] {
+        for text in ["[ BUG: Invalid wait context ]", "toy: a timeout"] {
             assert_eq!(log_of(true, &[text]).report.as_deref(), Some(text));
             assert_eq!(log_of(false, &[text]).report, None);
         }
     }
 
     #[test]
-    fn what_a_slow_host_causes_is_no_report() {
-        let texts = [
-            "hrtimer: interrupt took 4163021 ns",
-            "INFO: NMI handler (perf_event_nmi_handler) took too long to run: 1.2 msecs",
-            "rcu: \tRCU CPU stall warnings timeout set to 60 (rcu_cpu_stall_timeout).",
-        ];
-        assert_eq!(log_of(true, &texts).report, None);
+    fn only_reports_that_are_not_accepted_make_a_storm() {
+        assert!(log_of(true, &["BUG: again"; STORM]).is_storm());
+        assert!(!log_of(true, &["BUG: again"; STORM - 1]).is_storm());
+        assert!(!log_of(true, &["BUG: at known.c:1"; STORM]).is_storm());
     }
 
     #[test]

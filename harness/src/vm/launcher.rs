@@ -11,13 +11,19 @@ use anyhow::{Result, anyhow, ensure};
 use perfclock_protocol::{Hello, PROGRAM_PATH, Task};
 use perfclock_qemu::{Accel, Devices, Spec, check_image};
 
-use super::{Death, Session, accelerator::Accelerator, guest_setup::GuestSetup, session::Setting};
+use super::{
+    Death, Session,
+    accelerator::{Accelerator, NeverStarted},
+    guest_setup::GuestSetup,
+    parallel_qemu::{self, Backport},
+    session::Setting,
+};
 use crate::{
     exit::Fault,
     kbuild::Kernel,
     payload::{Files, initramfs},
     progress,
-    target::{AccelChoice, Machine},
+    target::Machine,
 };
 
 const DEFAULT_CPUS: u32 = 2;
@@ -51,6 +57,7 @@ pub(crate) struct Launcher<'a> {
     pub options: Option<BTreeSet<String>>,
     setup: GuestSetup<'a>,
     accelerator: Accelerator,
+    backport: Option<Backport>,
     boots: AtomicUsize,
     cancelled: AtomicBool,
 }
@@ -67,11 +74,26 @@ impl<'a> Launcher<'a> {
             "--append takes at most {MAX_APPENDED} bytes"
         );
         let accelerator = Accelerator::choose(machine, kernel.arch)?;
+        let mut backport = None;
+        if accelerator.current() == Accel::Mttcg && machine.qemu.is_none() {
+            match parallel_qemu::obtain(kernel.arch) {
+                Ok(found) => backport = found,
+                Err(error) => progress::warn_once(format!("{error:#}")),
+            }
+        }
+        let options = kernel.options("y");
+        let takes_turns = matches!(accelerator.current(), Accel::Tcg | Accel::Icount);
+        if takes_turns && options.as_ref().is_some_and(|it| it.contains("KCSAN")) {
+            progress::warn_once(
+                "KCSAN sees no race between CPUs that take turns; give --accel mttcg",
+            );
+        }
         Ok(Self {
             kernel,
             machine,
             log_dir,
-            options: kernel.options("y"),
+            options,
+            backport,
             setup: GuestSetup::new(kernel, machine)?,
             accelerator,
             boots: AtomicUsize::new(0),
@@ -105,14 +127,24 @@ impl<'a> Launcher<'a> {
         self.accelerator.current()
     }
 
+    fn qemu(&self) -> Option<&Path> {
+        let backport = self.backport.as_ref().map(|it| it.program.as_path());
+        backport.or(self.machine.qemu.as_deref())
+    }
+
     /// Returns once the guest has proved which kernel it runs. The job is then under way.
     pub(crate) fn boot(&self, shape: &Shape, added: &Files, task: Task) -> Result<Session<'_>> {
         let attempt = |accel| {
             let mut session = self.start(shape, added, task.clone(), accel)?;
-            match session.await_hello(self.boot_deadline(accel))? {
-                Some(death) => Err(session.obituary(death, &format!("{death} while booting"))),
-                None => Ok(session),
-            }
+            let Some(death) = session.await_hello(self.boot_deadline())? else {
+                return Ok(session);
+            };
+            let never_started = death == Death::Hung && !session.is_in_the_kernel()?;
+            let error = session.obituary(death, &format!("{death} while booting"));
+            Err(match never_started {
+                true => error.context(NeverStarted),
+                false => error,
+            })
         };
         let session = match shape.virtual_time {
             true => attempt(Accel::Icount)?,
@@ -133,8 +165,7 @@ impl<'a> Launcher<'a> {
     ) -> Result<(Session<'_>, Vec<u8>, Option<Death>)> {
         let nothing = (Files::new(self.kernel.arch), Task::Commands(Vec::new()));
         let mut session = self.start(shape, &nothing.0, nothing.1, self.accel())?;
-        let (console, death) =
-            session.transcribe_boot(self.boot_deadline(self.accel()) + patience)?;
+        let (console, death) = session.transcribe_boot(self.boot_deadline() + patience)?;
         Ok((session, console, death))
     }
 
@@ -182,17 +213,9 @@ impl<'a> Launcher<'a> {
         Ok(())
     }
 
-    fn boot_deadline(&self, accel: Accel) -> Duration {
-        let seconds = match accel {
-            // Only worth cutting short if TCG can take over.
-            Accel::Kvm if self.machine.accel == AccelChoice::Auto => MIN_BOOT_SECONDS,
-            _ => self
-                .machine
-                .timeout
-                .unwrap_or(BOOT_SECONDS)
-                .min(BOOT_SECONDS),
-        };
-        self.deadline(seconds.max(MIN_BOOT_SECONDS))
+    fn boot_deadline(&self) -> Duration {
+        let seconds = self.machine.timeout.unwrap_or(BOOT_SECONDS);
+        self.deadline(seconds.clamp(MIN_BOOT_SECONDS, BOOT_SECONDS))
     }
 
     fn memory(&self, shape: &Shape) -> u32 {
@@ -219,7 +242,7 @@ impl<'a> Launcher<'a> {
         boot_args.extend(shape.boot_args.iter().chain(&self.machine.append).cloned());
         Spec {
             arch: self.kernel.arch,
-            program: self.machine.qemu.clone(),
+            program: self.qemu().map(Into::into),
             kernel: self.kernel.image.clone(),
             boot_args,
             accel,

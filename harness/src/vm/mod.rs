@@ -6,7 +6,9 @@ mod guest_setup;
 mod kernel_log;
 mod launcher;
 mod orc;
+pub(crate) mod parallel_qemu;
 mod post_mortem;
+mod report_kinds;
 mod session;
 mod symbols;
 

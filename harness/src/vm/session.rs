@@ -52,6 +52,8 @@ pub(crate) enum Death {
     Hung,
     PoweredOff,
     Panicked,
+    /// It may well be alive, but the harness has stopped listening.
+    Storm,
 }
 
 impl fmt::Display for Death {
@@ -60,6 +62,7 @@ impl fmt::Display for Death {
             Self::Hung => "the guest hung",
             Self::PoweredOff => "the guest powered off",
             Self::Panicked => "the kernel panicked or rebooted",
+            Self::Storm => return write!(f, "the kernel made {} reports", kernel_log::STORM),
         })
     }
 }
@@ -96,6 +99,8 @@ pub(crate) struct Session<'a> {
     log: KernelLog,
     /// Whether a report has been accepted in this boot, which accounts for a taint.
     excused: bool,
+    /// Whether a storm of reports has been told of.
+    stormed: bool,
     symbols: OnceCell<Symbols>,
     console: Vec<u8>,
     /// All of the console, while that is wanted.
@@ -141,6 +146,7 @@ impl<'a> Session<'a> {
             hello: None,
             log: KernelLog::default(),
             excused: false,
+            stormed: false,
             symbols: OnceCell::new(),
             console: Vec::new(),
             transcript: None,
@@ -174,6 +180,11 @@ impl<'a> Session<'a> {
             self.poll()?;
         }
         Ok((self.transcript.take().unwrap_or_default(), death))
+    }
+
+    /// Whether a CPU is in the kernel, and not in firmware. It pauses the guest.
+    pub(super) fn is_in_the_kernel(&mut self) -> Result<bool> {
+        Ok(self.vm.pause()?.iter().any(|cpu| cpu.pc >> 63 == 1))
     }
 
     pub(crate) fn hello(&self) -> &Hello {
@@ -247,6 +258,10 @@ impl<'a> Session<'a> {
         if let Some(event) = self.decode()? {
             return Ok(Some(Turn::Said(event)));
         }
+        if self.log.is_storm() && self.debugger.is_none() && !mem::replace(&mut self.stormed, true)
+        {
+            return Ok(Some(Turn::Died(Death::Storm)));
+        }
         ensure!(
             !self.setting.cancelled.load(Ordering::Relaxed),
             "the run has ended"
@@ -276,10 +291,8 @@ impl<'a> Session<'a> {
     fn absorb(&mut self, event: Event) -> Result<Option<Event>> {
         match event {
             Event::KernelLog(lines) => {
-                let acceptable = &self.setting.machine.accept_report;
-                lines
-                    .iter()
-                    .for_each(|line| self.log.push(line, acceptable));
+                let rules = &self.setting.machine.report_rules;
+                lines.iter().for_each(|line| self.log.push(line, rules));
                 self.excused |= !self.log.accepted.is_empty();
                 if let Some([_, file]) = &mut self.records {
                     let text: String = lines
@@ -292,6 +305,7 @@ impl<'a> Session<'a> {
             }
             Event::Tainted(_) if self.excused => {}
             Event::Tainted(bits) => self.log.taint(bits),
+            Event::LockdepOff => self.log.lockdep_is_off(self.excused),
             Event::Broken(why) => return Err(anyhow!(why).context(Fault::Guest)),
             event => return Ok(Some(event)),
         }
@@ -322,7 +336,7 @@ impl<'a> Session<'a> {
         let symbols = self.symbols.get_or_init(|| Symbols::of(kernel));
         let cpus = post_mortem::examine(&mut self.vm, kernel.arch, symbols)?;
         let mut tasks = None;
-        if death == Death::Hung && self.hello.is_some() {
+        if matches!(death, Death::Hung | Death::Storm) && self.hello.is_some() {
             self.vm.resume()?;
             self.requests.send(&Request::DescribeTasks);
             let deadline = self.now() + LAST_WORDS;

@@ -1,6 +1,6 @@
 //! Ending the harness early leaves no QEMU.
 
-use std::os::unix::process::ExitStatusExt;
+use std::{fs, os::unix::process::ExitStatusExt};
 
 use nix::sys::signal::{Signal, kill};
 
@@ -24,6 +24,36 @@ fn no_signal_leaves_qemu_behind() {
             } else {
                 assert_eq!(status(qemu), None);
             }
+        }
+    }
+}
+
+#[test]
+fn a_run_that_is_cut_short_keeps_its_results() {
+    for victim in ["the harness", "QEMU"] {
+        let dir = tempfile::tempdir().unwrap();
+        let mut command = harness(&["test", "drill::a_passes", "drill::sleeps_for_ever"]);
+        command
+            .args(["--timeout=999", "--artifacts"])
+            .arg(dir.path());
+        let mut child = command.spawn().unwrap();
+        read_until(child.stdout.as_mut().unwrap(), "PASS");
+        match victim {
+            "QEMU" => kill(qemu_of(&child), Signal::SIGKILL).unwrap(),
+            _ => kill(pid(&child), Signal::SIGTERM).unwrap(),
+        }
+        child.wait().unwrap();
+        for (report, kept, marked) in [
+            ("json", "\"passed\": 1", "harness::run_is_complete"),
+            ("ktap", "    ok 1 a_passes", "not ok 1 run_is_complete"),
+            ("xml", "name=\"a_passes\"", "<failure"),
+        ] {
+            let text =
+                fs::read_to_string(dir.path().join("results").with_extension(report)).unwrap();
+            assert!(
+                text.contains(kept) && text.contains(marked),
+                "{victim}: {text}"
+            );
         }
     }
 }

@@ -9,6 +9,7 @@ mod port;
 mod postings;
 mod sandbox;
 mod series;
+mod set_up;
 mod sources;
 mod superseded;
 mod survival;

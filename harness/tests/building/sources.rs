@@ -14,6 +14,21 @@ use crate::sandbox::{CORE, Ran, Sandbox};
 const FINGERPRINT: &str = "find linux -printf '%p %s %T@ %C@\n' | sort";
 
 #[test]
+fn inside_a_kernel_tree_a_flag_must_say_which_kernel_is_meant() {
+    let sandbox = Sandbox::new();
+    let top = format!("--source {}", sandbox.path("linux").display());
+    for (dir, words, remedy) in [
+        ("linux", "test --exec true", "--source . "),
+        ("linux/kernel/events", "run true", &top),
+    ] {
+        let line = format!("cd {dir}; $HARNESS {words}");
+        let ran = crate::sandbox::Ran::from(sandbox.command("sh").args(["-c", &line]));
+        ran.exits(2, &["this is a kernel tree", remedy, "--target 6.12"]);
+    }
+    sandbox.sh("cd linux; $HARNESS build --source .");
+}
+
+#[test]
 fn a_directory_is_built_as_it_stands_incrementally_and_left_untouched() {
     let sandbox = Sandbox::new();
     sandbox.sh("cd linux; git switch -q work; echo 'int uncommitted;' >> kernel/fork.c");

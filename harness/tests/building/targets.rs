@@ -72,7 +72,7 @@ fn flags_add_to_a_target() {
         .exits(2, &["drop --patches"]);
     sandbox
         .run("build --target 5.4")
-        .exits(2, &["no target `5.4`", "6.12, 7.3"]);
+        .exits(2, &["no target `5.4`", "6.1, 7.3"]);
 }
 
 #[test]
@@ -104,29 +104,4 @@ fn a_release_outside_the_known_range_is_announced_before_any_download() {
     sandbox
         .run("build --source linux.tar")
         .exits(2, &["warning: Linux 6.12.3 is older"]);
-}
-
-#[test]
-fn the_harness_tells_the_scripts_what_a_command_needs() {
-    let sandbox = Sandbox::new();
-    for (words, groups) in [
-        (
-            "test --target arm64 --source linux",
-            "base cross-arm64 modules run-arm64",
-        ),
-        (
-            "run --arch=AArch64 --image x -- y --arch x86_64",
-            "base cross-arm64 modules run-arm64",
-        ),
-        (
-            "build --target 6.12.95 --headers",
-            "base cross-x86_64 download headers",
-        ),
-        ("series apply", "base"),
-        ("clean --all", ""),
-    ] {
-        let said = sandbox.run(&format!("--needs {words}")).succeeds();
-        assert_eq!(said, format!("needs: {groups}").trim_end());
-    }
-    assert!(!sandbox.path("cache").exists());
 }

@@ -2,15 +2,34 @@
 
 use std::{path::Path, process::Command};
 
-/// The snapshots hold x86-64's registers, and these compilers' names for std's items.
-const COMPILERS: [&str; 1] = ["1.95."];
+/// The snapshots hold this compiler's names for std's items, and are read from its rustdoc's JSON.
+const COMPILER: &str = "1.95";
+
+fn cargo() -> Command {
+    let candidates = [&[env!("CARGO")][..], &["rustup", "run", COMPILER, "cargo"]];
+    let command = |words: &[&str]| {
+        let mut command = Command::new(words[0]);
+        command.args(&words[1..]);
+        command
+    };
+    let is_right = |words: &&[&str]| {
+        let version = command(words).arg("--version").output();
+        version.is_ok_and(|said| {
+            said.stdout
+                .starts_with(format!("cargo {COMPILER}.").as_bytes())
+        })
+    };
+    command(candidates.into_iter().find(is_right).unwrap_or_else(|| {
+        panic!("SKIP: the snapshot needs `rustup toolchain install {COMPILER}`")
+    }))
+}
 
 fn check(package: &str) {
-    let cargo = || Command::new(env!("CARGO"));
-    let version = String::from_utf8(cargo().arg("--version").output().unwrap().stdout).unwrap();
-    if !cfg!(target_arch = "x86_64") || !COMPILERS.iter().any(|it| version.contains(it)) {
-        return eprintln!("SKIP: the snapshot is for Rust {COMPILERS:?} on x86-64, not {version}");
-    }
+    let arch = std::env::consts::ARCH;
+    assert!(
+        arch == "x86_64",
+        "SKIP: the snapshot holds x86-64's registers"
+    );
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("public-api");
     let documented = cargo()
         .args([

@@ -4,7 +4,10 @@ use std::{
     fs::{self, File},
     io::{ErrorKind, Read},
     os::{fd::AsFd, unix::fs::OpenOptionsExt},
-    sync::{Mutex, PoisonError},
+    sync::{
+        Mutex, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
     thread,
 };
 
@@ -21,6 +24,7 @@ pub(super) struct KernelLog {
     kmsg: File,
     /// The taint bits already reported. Its lock also keeps the lines in order.
     taint: Mutex<u64>,
+    told_of_lockdep: AtomicBool,
 }
 
 impl KernelLog {
@@ -36,20 +40,29 @@ impl KernelLog {
             channel,
             kmsg,
             taint,
+            told_of_lockdep: false.into(),
         }));
         log.flush();
         thread::spawn(|| {
             loop {
                 let mut readable = [PollFd::new(log.kmsg.as_fd(), PollFlags::POLLIN)];
                 let _ = poll(&mut readable, PollTimeout::NONE);
-                log.flush();
+                log.forward();
             }
         });
         Ok(log)
     }
 
-    /// Returns when everything logged before the call has been sent.
+    /// Returns when everything logged before the call has been sent, and the state of lockdep.
     pub(super) fn flush(&self) {
+        let lockdep_is_off = lockdep_is_off();
+        self.forward();
+        if lockdep_is_off && !self.told_of_lockdep.swap(true, Ordering::Relaxed) {
+            self.channel.send(&Event::LockdepOff);
+        }
+    }
+
+    fn forward(&self) {
         let mut reported = self.taint.lock().unwrap_or_else(PoisonError::into_inner);
         // The taint survives a flood that overwrites the report's text.
         let taint = fs::read_to_string("/proc/sys/kernel/tainted").unwrap_or_default();
@@ -81,6 +94,12 @@ impl KernelLog {
             Err(_) => None,
         }
     }
+}
+
+/// It stops at its first report, when its tables are full, and at some taints, not always aloud.
+fn lockdep_is_off() -> bool {
+    let statistics = fs::read_to_string("/proc/lockdep_stats").unwrap_or_default();
+    (statistics.lines()).any(|line| line.split_whitespace().eq(["debug_locks:", "0"]))
 }
 
 /// A record is `facility << 3 | level,sequence,microseconds,flags;text`, then lines of metadata.

@@ -1,8 +1,9 @@
 //! A source of `targets.toml`: Debian's, installed or fetched, or else kernel.org's.
 
-use std::{fs, path::PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use perfclock_qemu::Arch;
 
 use super::{Number, download, tarball::Tarball};
 use crate::{
@@ -10,7 +11,7 @@ use crate::{
         cache::{Cache, Entry, Shelf},
         debian,
     },
-    progress::{self, Step},
+    progress,
     target_table::Packaged,
 };
 
@@ -57,14 +58,10 @@ fn fetch(source: &Packaged, entry: &Entry) -> Result<()> {
     if source.pinned {
         wanted += &format!("={number}-*");
     }
-    let fetched = entry.ensure(|dir, lock| {
-        let step = Step::start(format_args!("Fetching Debian's {wanted}"));
-        let scratch = dir.join("apt");
-        let tarball = debian::unpack(&wanted, &list, &scratch, lock)?.join(packaged_path(number));
-        fs::rename(&tarball, dir.join(tarball.file_name().unwrap_or_default()))?;
-        fs::remove_dir_all(scratch)?;
-        step.done();
-        Ok(())
-    });
-    fetched.with_context(|| format!("cannot fetch Debian's {wanted}"))
+    let package = debian::Package {
+        wanted: &wanted,
+        arch: Arch::HOST,
+        source_list: Some(&list),
+    };
+    package.fetch_file(&[&packaged_path(number)], entry)
 }

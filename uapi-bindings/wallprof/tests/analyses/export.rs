@@ -21,9 +21,8 @@ fn lopsided() -> Recording {
 
 #[test]
 fn go_tool_pprof_finds_the_report_s_totals_with_inlining_and_lines() {
-    if Command::new("go").arg("version").output().is_err() {
-        return eprintln!("SKIP: go is not installed");
-    }
+    let go = Command::new("go").arg("version").output();
+    assert!(go.is_ok(), "SKIP: go is not installed");
     let mut recording = lopsided();
     let idler = recording.thread(2, "idler");
     recording.spend(idler, 0..9650, Sleep, "pthread_cond_wait");

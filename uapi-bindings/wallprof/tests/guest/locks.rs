@@ -1,6 +1,6 @@
 //! `locks`, on each kind of wait and on deadlocks. It runs in the guest, whose glibc is stripped.
 
-use crate::stacks_common::{have, record, scratch, shell};
+use crate::stacks_common::{need, record, scratch, shell};
 use crate::vm::{Files, WALLPROF, assert_has};
 
 fn with_futexes(name: &str, script: &str) -> Files {
@@ -118,9 +118,7 @@ fn a_cycle_of_owners_is_a_deadlock_unless_one_wait_can_time_out() {
 #[test]
 #[ignore = "boots a guest"]
 fn a_lambda_that_was_inlined_into_std_thread_is_the_caller() {
-    if !have("g++") {
-        return;
-    }
+    need(&["g++"]);
     let programs = scratch("lambda");
     shell(&programs, "g++ -O2 -pthread $SOURCES/lambda.cpp -o lambda");
     let files = record(&programs, "user wallprof record -o data -- lambda");

@@ -250,7 +250,7 @@ fn failures_name_their_cause_and_keep_the_old_file() {
 fn an_unpatched_kernel_gets_one_sentence() {
     let files = vm::run_on(
         "WALLPROF_UNPATCHED_KERNEL",
-        "--unpatched",
+        "--target unpatched",
         &[],
         "wallprof record -o data -- touch ran 2>message || echo $? >status",
     );

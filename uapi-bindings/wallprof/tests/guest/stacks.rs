@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use crate::stacks_common::{Folded, at_marked_line, have, record, scratch, shell};
+use crate::stacks_common::{Folded, at_marked_line, need, record, scratch, shell};
 use crate::vm::{Files, assert_has};
 
 /// Ways to build `frames.c` that change how it is unwound.
@@ -23,13 +23,12 @@ static RECORDED: LazyLock<Files> = LazyLock::new(|| {
         shell(&programs, &build);
         script += &format!("wallprof record -o {name} -- {name} $CASES\n");
     }
-    if have("go") {
-        shell(
-            &programs,
-            "CGO_ENABLED=0 go build -ldflags='-s -w' -o stripped_go $SOURCES/waits.go",
-        );
-        script += "wallprof record -o go -- stripped_go 0.5s\n";
-    }
+    need(&["go"]);
+    shell(
+        &programs,
+        "CGO_ENABLED=0 go build -ldflags='-s -w' -o stripped_go $SOURCES/waits.go",
+    );
+    script += "wallprof record -o go -- stripped_go 0.5s\n";
     let cases = "realigned interrupted on_another_stack vforker switcher roomy below_the_stack \
                  misdescribed never_returns";
     record(&programs, &format!("CASES='{cases}'\n{script}"))
@@ -136,9 +135,7 @@ fn the_loader_lazy_binding_clone_and_exec_are_whole() {
 #[test]
 #[ignore = "boots a guest"]
 fn a_stripped_go_program_has_names_lines_inlined_calls_and_whole_stacks() {
-    if !have("go") {
-        return;
-    }
+    need(&["go"]);
     let folded = Folded::of(&RECORDED.path("go"), &[]);
     assert_eq!(folded.whole(), 100.0, "{folded}");
     let sysmon = folded.with("runtime.sysmon");

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -28,21 +27,15 @@ pub(crate) fn shell(directory: &Path, script: &str) {
     assert!(output.status.success(), "{script}\n{errors}");
 }
 
-/// Says SKIP if a program is missing.
-pub(crate) fn have(program: &str) -> bool {
-    let found = Command::new("sh")
-        .args(["-c", "command -v \"$0\"", program])
-        .output();
-    let found = found.is_ok_and(|output| output.status.success());
-    if !found {
-        skip(&format!("no {program}"));
+/// A test that lacks a program cannot pass. `scripts/test` counts this panic as a skip.
+#[track_caller]
+pub(crate) fn need(programs: &[&str]) {
+    for program in programs {
+        let found = Command::new("sh")
+            .args(["-c", "command -v \"$0\"", program])
+            .output();
+        assert!(found.unwrap().status.success(), "SKIP: no {program}");
     }
-    found
-}
-
-pub(crate) fn skip(why: &str) {
-    // Unlike `eprintln!`, this is not captured.
-    let _ = writeln!(std::io::stderr(), "SKIP: {why}");
 }
 
 /// Runs `script` under virtual time, in a guest that has `programs` where the host has them.

@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use std::sync::mpsc::{Receiver, channel};
 use std::{fs, thread};
 
-use crate::stacks_common::{Folded, at_marked_line, have, record, scratch, shell};
+use crate::stacks_common::{Folded, at_marked_line, need, record, scratch, shell};
 use crate::vm::{Files, assert_has};
 
 const BUILD_ID: &str = "0123456789abcdef0123456789abcdef01234567";
@@ -136,10 +136,9 @@ fn split_dwarf_is_found_loose_and_packed() {
 #[test]
 #[ignore = "boots a guest"]
 fn names_that_dwz_moved_to_a_shared_file_are_found() {
-    if have("dwz") {
-        let script = "cp $BUILT/app $BUILT/tabled .; dwz -m shared -M shared app tabled";
-        assert_debug_information_is_found("dwz", "app", script);
-    }
+    need(&["dwz"]);
+    let script = "cp $BUILT/app $BUILT/tabled .; dwz -m shared -M shared app tabled";
+    assert_debug_information_is_found("dwz", "app", script);
 }
 
 #[test]

@@ -1,6 +1,5 @@
 //! arm64 stacks, laid out by hand for a program that the cross assembler builds.
 
-use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
@@ -59,27 +58,24 @@ struct Program {
 }
 
 impl Program {
-    fn build() -> Option<Self> {
+    fn build() -> Self {
         let directory = tempfile::tempdir().unwrap();
         std::fs::write(directory.path().join("a.s"), PROGRAM).unwrap();
         for command in ["as a.s -o a.o", "ld a.o -o a"] {
             let (tool, arguments) = command.split_once(' ').unwrap();
             let mut tool = Command::new(format!("aarch64-linux-gnu-{tool}"));
-            let Ok(status) = tool
+            let status = tool
                 .args(arguments.split(' '))
                 .current_dir(&directory)
-                .status()
-            else {
-                writeln!(std::io::stderr(), "SKIP: no binutils for aarch64").unwrap();
-                return None;
-            };
+                .status();
+            let status = status.unwrap_or_else(|_| panic!("SKIP: no binutils for aarch64"));
             assert!(status.success());
         }
         let elf = Elf::open(&directory.path().join("a")).unwrap();
-        Some(Self {
+        Self {
             elf,
             _directory: directory,
-        })
+        }
     }
 
     fn at(&self, label: &str) -> u64 {
@@ -139,9 +135,7 @@ impl Program {
 
 #[test]
 fn a_signed_return_address_is_followed_after_a_frame_without_tables() {
-    let Some(program) = Program::build() else {
-        return;
-    };
+    let program = Program::build();
     assert_eq!(
         program.walk(program.at("in_untabled"), &program.callers(SP)),
         ("_start;signing;untabled;leaf".into(), Ending::Complete)
@@ -150,9 +144,7 @@ fn a_signed_return_address_is_followed_after_a_frame_without_tables() {
 
 #[test]
 fn a_signal_frame_restores_the_link_register_of_an_interrupted_leaf() {
-    let Some(program) = Program::build() else {
-        return;
-    };
+    let program = Program::build();
     let mut words = vec![0; 600];
     let sp = SP + 8 * 600;
     // x29, x30, sp and pc follow a siginfo, the head of a ucontext, a fault address and x0 to x28.
@@ -174,9 +166,7 @@ fn a_signal_frame_restores_the_link_register_of_an_interrupted_leaf() {
 
 #[test]
 fn neither_zeros_nor_the_end_of_the_sample_make_a_stack_whole() {
-    let Some(program) = Program::build() else {
-        return;
-    };
+    let program = Program::build();
     let link = program.at("in_untabled");
     assert_eq!(
         program.walk(link, &[0; 10]),

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::stacks_common::{WORKLOADS, have, scratch, shell};
+use crate::stacks_common::{WORKLOADS, need, scratch, shell};
 use crate::vm::{self, Files, WALLPROF, assert_has};
 
 /// The host's files are slow to read at first, so each script runs its program once beforehand.
@@ -75,9 +75,7 @@ fn xz_waits_for_its_compressing_threads() {
 #[test]
 #[ignore = "boots a guest"]
 fn python_waits_for_its_gil_and_its_locks_have_no_owner() {
-    if !have("/usr/bin/python3") {
-        return;
-    }
+    need(&["/usr/bin/python3"]);
     let files = run(
         "/usr/bin/python3 -c 'import concurrent.futures.thread'; cp $SOURCES/gil.py .
          wallprof record -o data -- /usr/bin/python3 gil.py

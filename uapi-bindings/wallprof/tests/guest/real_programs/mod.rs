@@ -5,7 +5,7 @@ mod causes;
 use std::fs;
 use std::path::Path;
 
-use crate::stacks_common::{Folded, WORKLOADS, have, scratch, shell, skip};
+use crate::stacks_common::{Folded, WORKLOADS, need, scratch, shell};
 use crate::vm::{self, Files, assert_has};
 
 fn run(programs: &Path, script: &str) -> Files {
@@ -112,9 +112,7 @@ fn are_same(ours: &[&str], theirs: &[Reference]) -> bool {
 #[test]
 #[ignore = "boots a guest"]
 fn stacks_in_waits_equal_those_of_eu_stack() {
-    if !["eu-stack", "redis-server", "go"].into_iter().all(have) {
-        return;
-    }
+    need(&["eu-stack", "redis-server", "go"]);
     let programs = scratch("waiters");
     shell(
         &programs,
@@ -179,9 +177,7 @@ fn stacks_in_waits_equal_those_of_eu_stack() {
 #[test]
 #[ignore = "boots a guest"]
 fn at_least_99_percent_of_the_time_has_a_whole_stack() {
-    if !["redis-server", "go", "openssl"].into_iter().all(have) {
-        return;
-    }
+    need(&["redis-server", "go", "openssl"]);
     let programs = scratch("workers");
     shell(
         &programs,
@@ -223,9 +219,7 @@ fn assert_calls(folded: &Folded, names: &[&str]) {
 #[test]
 #[ignore = "boots a guest"]
 fn javascript_has_names_from_a_perf_map_and_lines_from_a_jitdump() {
-    if !have("node") {
-        return;
-    }
+    need(&["node"]);
     let files = run(
         &scratch("node"),
         "cd /tmp
@@ -245,9 +239,7 @@ fn javascript_has_names_from_a_perf_map_and_lines_from_a_jitdump() {
 #[test]
 #[ignore = "boots a guest"]
 fn java_methods_have_names() {
-    if !have("javac") {
-        return;
-    }
+    need(&["javac"]);
     let programs = scratch("java");
     shell(&programs, "javac -d . $SOURCES/Hot.java");
     let files = run(
@@ -282,9 +274,10 @@ fn python_functions_have_names_with_x_perf() {
          done || true",
     );
     let python = fs::read_to_string(programs.join("found")).unwrap();
-    if python.is_empty() {
-        return skip("no Python 3.12 or later; WALLPROF_PYTHON may name one");
-    }
+    assert!(
+        !python.is_empty(),
+        "SKIP: no Python 3.12 or later; WALLPROF_PYTHON may name one"
+    );
     let record = format!(
         "wallprof record -o data -- '{}' -X perf $SOURCES/hot.py",
         python.trim()

@@ -1,0 +1,97 @@
+//! Tells the data races that the series must answer for from mainline's own.
+//!
+//! KCSAN names the function on each side of a race. Whatever the series adds or relies on is
+//! written from `kernel/events/`, so a race is ours if either side is defined there.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use regex_lite::Regex;
+use serde_json::Value;
+use xshell::cmd;
+
+use crate::attempt::Attempt;
+
+pub(crate) const REPORT: &str = "KCSAN: data-race";
+
+/// Races in perf that are there without the series, with their sides in alphabetical order.
+const MAINLINES: &[[&str; 2]] = &[];
+
+pub(crate) fn judge(attempt: &mut Attempt, report: &Value) -> Result<()> {
+    let (sh, target) = (&attempt.checkout.sh, attempt.step.target);
+    let tarball = attempt.checkout.tarball(&target.name)?;
+    let extract = cmd!(
+        sh,
+        "tar -xOf {tarball} --wildcards --no-wildcards-match-slash"
+    );
+    let mut code = extract.arg("*/kernel/events/*.[ch]").read()?;
+    for patch in sh.read_dir(format!("kernel-patches/{}", target.series()))? {
+        code += &added_to_perf(&sh.read_file(patch)?);
+    }
+    let functions = functions_in(&code)?;
+
+    let races = report["accepted_reports"].as_array().into_iter().flatten();
+    let races = Vec::from_iter(races.filter_map(Value::as_str));
+    let blind = "it reported none of mainline's races either, so its silence proves nothing";
+    attempt.require("KCSAN works", races.is_empty().then(|| blind.into()));
+    let ours = Vec::from_iter(races.into_iter().filter(|race| is_ours(race, &functions)));
+    attempt.require(
+        "no race in perf",
+        (!ours.is_empty()).then(|| ours.join("\n")),
+    );
+    Ok(())
+}
+
+fn added_to_perf(patch: &str) -> String {
+    let files = patch.split("\n+++ b/");
+    let lines = files
+        .filter(|it| it.starts_with("kernel/events/"))
+        .flat_map(str::lines);
+    let added = lines.filter_map(|line| line.strip_prefix('+'));
+    added.flat_map(|line| ["\n", line]).collect()
+}
+
+/// In the kernel's style, a function's name is the last word before a `(` on an unindented line.
+fn functions_in(code: &str) -> Result<BTreeSet<&str>> {
+    let definition = Regex::new(r"(?m)^(?:\w[\w *]*[ *])?(\w+)\(")?;
+    let names = definition.captures_iter(code).filter_map(|it| it.get(1));
+    Ok(names.map(|name| name.as_str()).collect())
+}
+
+fn is_ours(race: &str, functions: &BTreeSet<&str>) -> bool {
+    let (_, sides) = race.split_once(" in ").unwrap_or_default();
+    // The compiler's copies end in `.isra.0` and the like, and a lone side has an offset.
+    let mut sides = Vec::from_iter(
+        sides
+            .split(" / ")
+            .filter_map(|it| it.split(['.', '+']).next()),
+    );
+    sides.sort_unstable();
+    let is_perfs = |side: &&str| functions.contains(side) || side.contains("sys_perf_event_open");
+    sides.iter().any(is_perfs) && !MAINLINES.iter().any(|known| known[..] == sides)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_race_is_ours_if_either_side_is_in_perfs_directory() {
+        let core = "static u64 __perf_event_read_value(struct perf_event *event)\n{\n\
+                    \thrtimer_active(timer);\n}\nstatic void\nctx_sched_in(void)\n";
+        let patch = "\n+++ b/kernel/events/wallclock/core.c\n+static struct part *take(void)\n\
+                     \n+++ b/kernel/sched/core.c\n+void elsewhere(void)\n";
+        let code = core.to_owned() + &added_to_perf(patch);
+        let functions = functions_in(&code).unwrap();
+        for (sides, expected) in [
+            ("__perf_event_read_value / __perf_update_times", true),
+            ("__schedule / ctx_sched_in", true),
+            ("memset / take.isra.0", true),
+            ("take+0x10/0x80", true),
+            ("elsewhere / hrtimer_active", false),
+        ] {
+            let race = format!("BUG: {REPORT} in {sides}");
+            assert_eq!(is_ours(&race, &functions), expected, "{sides}");
+        }
+    }
+}
