@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, path::Path};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{patch::PatchFile, series::Series, version::Version};
+use super::{mailbox, patch::PatchFile, series::Series, version::Version};
 use crate::host::key::Key;
 
 /// The series to choose from. One without a version suits any kernel.
@@ -13,6 +13,17 @@ pub(crate) struct Catalog(BTreeMap<Option<Version>, Vec<PatchFile>>);
 impl Catalog {
     /// Reads one file, a directory of patch files, or a directory of those named by version.
     pub(crate) fn read(path: &Path) -> Result<Self> {
+        let catalog = Self::read_files(path)?;
+        // A cached kernel needs no patch to be parsed, yet every run should say what it leaves out.
+        if let Some(files) = catalog.0.get(&None)
+            && files.iter().any(PatchFile::is_mailbox)
+        {
+            Series::parse(files)?;
+        }
+        Ok(catalog)
+    }
+
+    fn read_files(path: &Path) -> Result<Self> {
         if !path.is_dir() {
             return Ok(Self([(None, vec![PatchFile::read(path)?])].into()));
         }
@@ -42,6 +53,9 @@ impl Catalog {
         for (version, files) in &self.0 {
             key = key.with(format!("{version:?}"));
             key = files.iter().fold(key, |key, file| key.with(&file.bytes));
+            if files.iter().any(PatchFile::is_mailbox) {
+                key = key.with(mailbox::RULES);
+            }
         }
         key.finish()
     }

@@ -2,34 +2,28 @@
 
 use std::{
     collections::BTreeSet,
-    fs::{self, File},
+    fs,
     path::{Component, Path, PathBuf},
-    process::Command,
     sync::LazyLock,
 };
 
 use anyhow::{Context, Result, ensure};
 use regex_lite::Regex;
 
-use crate::{
-    host::{input, job},
-    text::regex,
+use super::{
+    mail::{self, Author, Mail},
+    mailbox::{self, Choice},
+    subject::{self, Tags},
 };
+use crate::{host::input, text::regex};
 
-const EXTENSIONS: [&str; 5] = ["patch", "diff", "mbox", "mbx", "eml"];
 const LIMIT_MIB: u64 = 64;
 
-/// A list may put its own tag first.
-static REPLY: LazyLock<Regex> = LazyLock::new(|| regex(r"(?i)^\s*(\[[^\]]*\]\s*)*(re|aw):"));
-/// The brackets, and the words with a colon among them, such as `Fwd:` and `RFC:`.
-static PREFIX: LazyLock<Regex> = LazyLock::new(|| regex(r"^(\s*(\w+:\s*)*\[[^\]]*\])+"));
-/// A pair such as `6.1/6.6` names releases.
-static NUMBER: LazyLock<Regex> = LazyLock::new(|| regex(r"[^\d./](\d+)( ?/ ?| of )\d+[^\d./]"));
-
-fn number_in(subject: &str) -> Option<u32> {
-    let numbers = NUMBER.captures_iter(PREFIX.find(subject)?.as_str());
-    numbers.last()?[1].parse().ok()
-}
+/// A browser names a second download `t.mbox (1).gz`. Only gzip can be read, but a file in another
+/// packing is better refused than passed over.
+static FILE_NAME: LazyLock<Regex> = LazyLock::new(|| {
+    regex(r"(?i)^[^.].*\.(patch|diff|mbox|mbx|eml)(( ?\(\d+\))?\.(gz|xz|bz2|zst))?$")
+});
 
 /// A file that holds patches, not yet taken apart.
 #[derive(Clone)]
@@ -53,14 +47,6 @@ pub(crate) struct Patch {
     pub paths: BTreeSet<String>,
 }
 
-/// Each part is empty if the patch is a plain diff.
-#[derive(Clone, PartialEq)]
-pub(crate) struct Author {
-    pub name: String,
-    pub email: String,
-    pub date: String,
-}
-
 impl PatchFile {
     pub(crate) fn read(path: &Path) -> Result<Self> {
         Ok(Self {
@@ -74,13 +60,18 @@ impl PatchFile {
         let mut paths = Vec::new();
         for entry in fs::read_dir(dir).with_context(|| format!("cannot read {}", dir.display()))? {
             let path = entry?.path();
-            let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-            if EXTENSIONS.iter().any(|known| extension == *known) && !name(&path).starts_with('.') {
+            if FILE_NAME.is_match(&name(&path)) {
                 paths.push(path);
             }
         }
         paths.sort();
-        paths.iter().map(|path| Self::read(path)).collect()
+        let files = paths.iter().map(|path| Self::read(path));
+        let mut files = files.collect::<Result<Vec<_>>>()?;
+        // As `gunzip -k` leaves them.
+        files.dedup_by(|packed, file| {
+            packed.path.with_extension("") == file.path && packed.bytes == file.bytes
+        });
+        Ok(files)
     }
 
     pub(super) fn name(&self) -> String {
@@ -96,85 +87,68 @@ impl PatchFile {
         self.name().contains("cover-letter")
     }
 
-    /// The patches in the file. Cover letters and replies are left out.
-    pub(crate) fn patches(&self) -> Result<Vec<Patch>> {
-        let file = self.path.display();
-        let mut mails = self
-            .mails()
-            .with_context(|| format!("cannot read {file} as a patch"))?;
-        let announces_series = mails.iter().any(|mail| mail.number() == Some(0));
-        mails.retain(|mail| {
-            let reply = REPLY.is_match(&mail.subject);
-            !mail.paths.is_empty() && !reply && mail.number() != Some(0)
-        });
-        ensure!(
-            !mails.is_empty() || announces_series || self.is_cover_letter(),
-            "{file} holds no unified diff"
-        );
-        if mails.len() > 1 {
-            for mail in &mut mails {
-                mail.name = format!("\"{}\" in {}", mail.subject, mail.name);
-            }
-        }
-        put_in_order(&mut mails);
-        Ok(mails)
+    pub(super) fn is_mailbox(&self) -> bool {
+        mail::has_several(&self.bytes)
     }
 
-    /// Git's own mail tools split a mailbox and undo CRLF and transfer encodings.
-    fn mails(&self) -> Result<Vec<Patch>> {
-        let scratch = tempfile::tempdir()?;
-        let path = |name: &str| scratch.path().join(name);
-        let git = |args: &[&str]| {
-            let mut git = Command::new("git");
-            git.current_dir(&scratch).args(args);
-            git
+    /// The patches that the file means to be applied.
+    pub(crate) fn patches(&self) -> Result<Vec<Patch>> {
+        Ok(self.choose()?.0)
+    }
+
+    /// Those patches, and how they were chosen.
+    pub(super) fn choose(&self) -> Result<(Vec<Patch>, Choice)> {
+        let file = self.path.display();
+        let unreadable = || format!("cannot read {file} as a patch");
+        let mails = mail::split(&self.bytes).with_context(unreadable)?;
+        let choice = match &mails[..] {
+            // To give one patch of a series is a choice, and no gap.
+            [mail] => Choice {
+                patches: Vec::from_iter(mail.is_patch().then_some(0)),
+                ..Choice::default()
+            },
+            _ => mailbox::choose(&mails).with_context(|| format!("in {file}"))?,
         };
-        if self.bytes.trim_ascii().is_empty() {
-            return Ok(Vec::new());
-        }
-        fs::write(path("mailbox"), &self.bytes)?;
-        let count = job::output(&mut git(&["mailsplit", "-b", "-o.", "mailbox"]))?;
-        (1..=count.trim().parse()?)
-            .map(|number: u32| {
-                let mail = path(&format!("{number:04}"));
-                let args = ["mailinfo", "-k", "--quoted-cr=strip", "message", "diff"];
-                let headers = job::output(git(&args).stdin(File::open(&mail)?))?;
-                let header = |name| {
-                    let mut lines = headers.lines();
-                    lines.find_map(|line| line.strip_prefix(name)).unwrap_or("")
-                };
-                let diff = fs::read(path("diff"))?;
-                Ok(Patch {
-                    name: name(&self.path),
-                    subject: header("Subject: ").to_owned(),
-                    author: Author {
-                        name: header("Author: ").to_owned(),
-                        email: header("Email: ").to_owned(),
-                        date: header("Date: ").to_owned(),
-                    },
-                    message: String::from_utf8_lossy(&fs::read(path("message"))?).into_owned(),
-                    paths: touched_paths(&String::from_utf8_lossy(&diff))?,
-                    mail: fs::read(mail)?,
-                    diff,
-                })
-            })
-            .collect()
+        ensure!(
+            !choice.patches.is_empty()
+                || mails.iter().any(Mail::is_cover_letter)
+                || self.is_cover_letter(),
+            "{file} holds no unified diff"
+        );
+        let patches = choice.patches.iter().map(|&index| {
+            let mail = &mails[index];
+            let name = match choice.patches.len() {
+                1 => self.name(),
+                _ => format!("\"{}\" in {}", mail.subject, self.name()),
+            };
+            Patch::new(name, mail).with_context(unreadable)
+        });
+        Ok((patches.collect::<Result<_>>()?, choice))
     }
 }
 
 impl Patch {
+    fn new(name: String, mail: &Mail) -> Result<Self> {
+        Ok(Self {
+            name,
+            subject: mail.subject.clone(),
+            author: mail.author.clone(),
+            message: mail.message.clone(),
+            diff: mail.diff.clone(),
+            mail: mail.whole.clone(),
+            paths: touched_paths(&mail.diff_text())?,
+        })
+    }
+
     /// The subject without its bracketed prefixes, or the name if there is no subject.
     pub(crate) fn title(&self) -> &str {
-        let mut title = self.subject.trim();
-        while let Some((_, rest)) = title.strip_prefix('[').and_then(|t| t.split_once(']')) {
-            title = rest.trim_start();
-        }
+        let title = subject::title(&self.subject);
         if title.is_empty() { &self.name } else { title }
     }
 
-    /// The `n` of `[PATCH n/m]`, in whichever of the subject's brackets it is.
+    /// The `n` of `[PATCH n/m]`.
     fn number(&self) -> Option<u32> {
-        number_in(&self.subject)
+        Some(Tags::of(&self.subject).place?.0)
     }
 
     /// The value of a `Name: value` line in the message.
@@ -200,22 +174,7 @@ fn name(path: &Path) -> String {
 }
 
 fn touched_paths(diff: &str) -> Result<BTreeSet<String>> {
-    let lines: Vec<&str> = diff.lines().collect();
-    let mut labels = Vec::new();
-    for (index, line) in lines.iter().enumerate() {
-        if let Some(pair) = line.strip_prefix("diff --git ") {
-            labels.extend(pair.split_whitespace());
-        } else if let Some(old) = line.strip_prefix("--- ")
-            && let Some(new) = lines.get(index + 1).and_then(|l| l.strip_prefix("+++ "))
-        {
-            labels.extend(
-                [old, new]
-                    .iter()
-                    .filter_map(|l| l.split_whitespace().next()),
-            );
-        }
-    }
-    labels
+    mail::labels(diff)
         .into_iter()
         .filter(|&label| label != "/dev/null")
         .map(|label| {
@@ -228,37 +187,4 @@ fn touched_paths(diff: &str) -> Result<BTreeSet<String>> {
             Ok(path.to_owned())
         })
         .collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_number_is_found_in_any_lists_prefix() {
-        for prefix in [
-            "[PATCH 2/3]",
-            "[RFC][PATCH 2/3]",
-            "[Intel-gfx] [RFC] [PATCH v4 02/13]",
-            "[PATCH 2/3][v2]",
-            "[PATCH 2/3 net-next RESEND]",
-            "[PATCH 6.1/6.6 2/3]",
-            "[PATCH v2,2/3]",
-            "[PATCHv2 2 of 3]",
-            "Fwd: [patch 2/3]",
-        ] {
-            assert_eq!(
-                number_in(&format!("{prefix} fix a[1/4]")),
-                Some(2),
-                "{prefix}"
-            );
-        }
-        for unnumbered in [
-            "[PATCH] use 1/2 of it",
-            "[PATCH 5.10/5.15] fix",
-            "fix a[1/4]",
-        ] {
-            assert_eq!(number_in(unnumbered), None, "{unnumbered}");
-        }
-    }
 }

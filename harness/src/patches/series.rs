@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::patch::{self, Patch, PatchFile};
+use crate::progress;
 
 #[derive(Default)]
 pub(crate) struct Series {
@@ -29,10 +30,7 @@ impl Series {
         let mut series = Self::default();
         for files in files.chunk_by(|_, next| !(several && next.is_cover_letter())) {
             let start = series.patches.len();
-            for file in files {
-                series.patches.extend(file.patches()?);
-            }
-            patch::put_in_order(&mut series.patches[start..]);
+            series.patches.extend(read_posting(files)?);
             series.postings.push(Posting {
                 cover: files.iter().find(|file| file.is_cover_letter()).cloned(),
                 range: start..series.patches.len(),
@@ -50,4 +48,28 @@ impl Series {
     pub(super) fn position(&self, title: &str) -> Option<usize> {
         self.patches.iter().position(|patch| patch.title() == title)
     }
+}
+
+/// The patches of these files, in order. What a mailbox lacks must be in another of them.
+fn read_posting(files: &[PatchFile]) -> Result<Vec<Patch>> {
+    let chosen = files.iter().map(PatchFile::choose);
+    let (patches, choices): (Vec<_>, Vec<_>) = chosen.collect::<Result<_>>()?;
+    for (index, (file, choice)) in files.iter().zip(&choices).enumerate() {
+        for gap in &choice.gaps {
+            let others = patches[..index].iter().chain(&patches[index + 1..]);
+            if let Some(missing) = gap.unfilled(others.flatten().map(|p| p.subject.as_str())) {
+                bail!(
+                    "{} lacks {missing}; save the whole thread, as from lore.kernel.org/all/, or \
+                     to apply only some patches, put them in a directory, one to a file",
+                    file.path.display()
+                );
+            }
+        }
+        if let Some(summary) = choice.summary(&file.name()) {
+            progress::info_once(summary);
+        }
+    }
+    let mut patches: Vec<_> = patches.into_iter().flatten().collect();
+    patch::put_in_order(&mut patches);
+    Ok(patches)
 }

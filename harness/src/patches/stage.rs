@@ -4,10 +4,7 @@ use std::{fs, path::Path};
 
 use anyhow::{Context, Result};
 
-use super::{
-    git::Repository,
-    patch::{Author, Patch},
-};
+use super::{git::Repository, mail::Author, patch::Patch};
 use crate::{exit::Fault, host::job};
 
 pub(super) struct Stage<'a> {

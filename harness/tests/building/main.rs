@@ -14,3 +14,4 @@ mod sources;
 mod superseded;
 mod survival;
 mod targets;
+mod threads;

@@ -64,10 +64,10 @@ fn what_is_not_a_usable_patch_is_refused() {
         (": > bad", "bad holds no unified diff"),
         ("echo Dear maintainer > bad", "bad holds no unified diff"),
         ("cat series/0000* > bad", "only a cover letter"),
-        ("gzip < series/0001* > bad", "not plain text"),
+        ("xz < series/0001* > bad", "not plain text"),
         ("sed /patched_18/q series/0001* > bad", "bad does not apply"),
         (
-            "cat series/0001* series/0001* > bad",
+            "sed s,1/2,2/2, series/0001* | cat series/0001* - > bad",
             "has its change already",
         ),
         (

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::todo::Todo;
 use crate::{
     host::{job, key::Key},
-    patches::{git::Repository, patch::Author, series::Series},
+    patches::{git::Repository, mail::Author, series::Series},
 };
 
 /// In place of the user's settings, where those would get in the way.
