@@ -18,7 +18,7 @@ const LIMIT_MIB: u64 = 4;
 /// Dropped options to list. A whole distribution config can lose hundreds.
 const SHOWN: usize = 20;
 
-/// Kconfig starts every `.config` with this.
+/// Kconfig starts every `.config` with this. Tools such as syzkaller put their own comments first.
 const GENERATED: &str = "# Automatically generated file; DO NOT EDIT.";
 
 /// Ends a line of ours that only some kernels can honour.
@@ -63,7 +63,9 @@ impl Config {
 
     pub(super) fn add_users(&mut self, path: &Path) -> Result<()> {
         let text = read(path)?;
-        let whole = text.lines().take(3).any(|line| line == GENERATED);
+        let lines = text.split(['\n', '\r']);
+        let mut preamble = lines.take_while(|line| parse_line(line).is_none());
+        let whole = preamble.any(|line| line.trim() == GENERATED);
         let author = if whole { Author::Kconfig } else { Author::User };
         self.add(&text, path, author)
     }

@@ -46,6 +46,20 @@ fn a_dropped_option_is_named_every_time() {
 }
 
 #[test]
+fn a_config_is_whole_if_kconfigs_header_precedes_its_options() {
+    let sandbox = Sandbox::new();
+    let header = "#\n# Automatically generated file; DO NOT EDIT. \n#\n";
+    let whole = format!("# Made by a fuzzer\n# Kernel: next\n\n{header}CONFIG_UNKNOWN=y\n");
+    let lost = ["of the whole .config came out otherwise"];
+    build_with(&sandbox, whole).exits(0, &lost);
+    sandbox.sh("gzip extra.config");
+    let gzipped = format!("{BUILD} --config extra.config.gz --config extra.config");
+    sandbox.write("extra.config", "CONFIG_A=y");
+    sandbox.run(&gzipped).exits(0, &lost);
+    build_with(&sandbox, format!("CONFIG_UNKNOWN=m\n{header}")).exits(2, &["dropped"]);
+}
+
+#[test]
 fn a_fragment_may_displace_our_options_with_a_warning() {
     let ran = build_with(&Sandbox::new(), "CONFIG_SMP=n");
     ran.exits(0, &["displaced CONFIG_HOTPLUG_CPU=y"]);
