@@ -72,7 +72,10 @@ impl Coverage {
             for counted in file.lines {
                 if let Some(line) = lines.get_mut(&counted.line_number) {
                     let runs = line.runs.get_or_insert_default();
-                    runs.function = counted.function_name;
+                    // A header's line may be in a function in only some of the objects.
+                    if !counted.function_name.is_empty() {
+                        runs.function = counted.function_name;
+                    }
                     // CPUs race on the counters, and gcov's sums of them can come out negative.
                     runs.count = runs.count.saturating_add(counted.count.unsigned_abs());
                 }

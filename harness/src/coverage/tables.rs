@@ -1,6 +1,6 @@
 //! Coverage as text, and as an lcov tracefile.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Coverage, File, Runs};
 
@@ -20,6 +20,27 @@ fn functions(file: &File) -> Vec<(&str, Vec<(usize, &Runs)>)> {
     let mut functions = Vec::from_iter(functions);
     functions.sort_by_key(|(_, lines)| lines[0].0);
     functions
+}
+
+/// The tracefile's `FN` and `FNDA` records.
+///
+/// genhtml takes a function to last until the next one starts, and wants it hit exactly if one of
+/// those lines is. So each stretch of lines gets a record, also those that gcov puts in no function
+/// because they are always inlined.
+fn function_records(file: &File) -> String {
+    let (mut text, mut seen) = (String::new(), BTreeSet::new());
+    for lines in Vec::from_iter(counted(file)).chunk_by(|a, b| a.1.function == b.1.function) {
+        let (number, first) = lines[0];
+        let name = match &first.function[..] {
+            "" => format!("inlined:{number}"),
+            name if seen.insert(name) => name.to_owned(),
+            name => format!("{name}:{number}"),
+        };
+        let mut counts = lines.iter().map(|(_, runs)| runs.count);
+        let count = counts.find(|&count| count > 0).unwrap_or(0);
+        text += &format!("FN:{number},{name}\nFNDA:{count},{name}\n");
+    }
+    text
 }
 
 /// How many were run, and how many there are.
@@ -76,11 +97,7 @@ impl Coverage {
             .iter()
             .filter(|(_, file)| counted(file).next().is_some())
         {
-            text += &format!("TN:\nSF:{path}\n");
-            for (name, lines) in functions(file) {
-                let (number, runs) = lines[0];
-                text += &format!("FN:{number},{name}\nFNDA:{},{name}\n", runs.count);
-            }
+            text += &format!("TN:\nSF:{path}\n{}", function_records(file));
             for (number, runs) in counted(file) {
                 text += &format!("DA:{number},{}\n", runs.count);
             }
@@ -133,7 +150,27 @@ No added line has a counter in
         );
         assert_eq!(
             coverage.tracefile().replace('\n', " "),
-            "TN: SF:a.c FN:1,z FNDA:7,z FN:4,y FNDA:0,y DA:1,7 DA:4,0 DA:5,2 LF:3 LH:2 end_of_record "
+            "TN: SF:a.c FN:1,z FNDA:7,z FN:4,y FNDA:2,y DA:1,7 DA:4,0 DA:5,2 LF:3 LH:2 end_of_record "
+        );
+    }
+
+    #[test]
+    fn a_function_of_the_tracefile_is_hit_if_a_line_is_before_the_next() {
+        let mut file = added_lines("", &"a();\n".repeat(5));
+        let runs = [("", 0), ("idle", 0), ("", 3), ("idle", 0), ("idle", 1)];
+        for (line, (function, count)) in file.values_mut().zip(runs) {
+            let function = function.into();
+            line.runs = Some(Runs { function, count });
+        }
+        let coverage = Coverage {
+            files: [("a.c".into(), file)].into(),
+            toolchain: Toolchain::find(Arch::HOST, false).unwrap(),
+        };
+        assert_eq!(
+            coverage.tracefile().replace('\n', " "),
+            "TN: SF:a.c FN:1,inlined:1 FNDA:0,inlined:1 FN:2,idle FNDA:0,idle \
+             FN:3,inlined:3 FNDA:3,inlined:3 FN:4,idle:4 FNDA:1,idle:4 \
+             DA:1,0 DA:2,0 DA:3,3 DA:4,0 DA:5,1 LF:5 LH:2 end_of_record "
         );
     }
 }
