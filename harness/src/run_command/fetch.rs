@@ -22,6 +22,12 @@ use crate::{
     vm::{Session, Turn},
 };
 
+/// The mode of what the guest names but does not send: as a `Directory` a mount such as proc, and
+/// as a `File` a device, a pipe or a socket.
+const LEFT_OUT: u32 = 0;
+/// So many devices, pipes and sockets are named. The rest are counted.
+const MAX_NAMED: usize = 5;
+
 /// Everything gets its name only when it is whole.
 struct Draft {
     dir: TempDir,
@@ -31,6 +37,9 @@ struct Draft {
     dates: Vec<(PathBuf, SystemTime)>,
     /// Made last, so that nothing is written through one.
     links: Vec<(PathBuf, ByteBuf)>,
+    left_out: Vec<Node>,
+    /// Whether the data that comes is of the draft itself, which a share shows to the guest.
+    is_echo: bool,
 }
 
 fn destination(path: &Path) -> Result<&Path> {
@@ -94,6 +103,7 @@ fn one(session: &mut Session, path: &Path, name: &Path, patience: Duration) -> R
                     Piece::Data(bytes) => written.and_then(|()| draft.append(&bytes)),
                     Piece::End(sent) => {
                         sent.map_err(anyhow::Error::msg).and(written)?;
+                        warn_of(&draft.left_out, path);
                         return draft.finish(name);
                     }
                 };
@@ -102,6 +112,30 @@ fn one(session: &mut Session, path: &Path, name: &Path, patience: Duration) -> R
             // A command that has timed out may still print.
             Turn::Said(_) => ensure!(!session.is_past(deadline), "the guest does not send it"),
         }
+    }
+}
+
+fn warn_of(left_out: &[Node], root: &Path) {
+    let mut special = Vec::new();
+    for node in left_out {
+        let path = root.join(OsStr::from_bytes(&node.path));
+        let path = path.to_string_lossy().escape_debug().to_string();
+        match node.kind {
+            NodeKind::Directory => progress::warn(format_args!(
+                "--fetch left out {path}, whose contents the kernel makes up; name a file to get it"
+            )),
+            _ => special.push(path),
+        }
+    }
+    if special.len() > MAX_NAMED {
+        let more = special.drain(MAX_NAMED..).count();
+        special.push(format!("and {more} more"));
+    }
+    if !special.is_empty() {
+        let names = special.join(", ");
+        progress::warn(format_args!(
+            "--fetch left out devices, pipes and sockets: {names}"
+        ));
     }
 }
 
@@ -116,6 +150,8 @@ impl Draft {
             file: None,
             dates: Vec::new(),
             links: Vec::new(),
+            left_out: Vec::new(),
+            is_echo: false,
         })
     }
 
@@ -124,8 +160,18 @@ impl Draft {
     }
 
     fn create(&mut self, node: Node) -> Result<()> {
+        let below = Path::new(OsStr::from_bytes(&node.path));
+        let own_name = self.dir.path().file_name();
+        self.is_echo = below.iter().any(|part| Some(part) == own_name);
+        if self.is_echo {
+            return Ok(());
+        }
+        if node.mode == LEFT_OUT {
+            self.left_out.push(node);
+            return Ok(());
+        }
         let mut path = self.root();
-        for part in Path::new(OsStr::from_bytes(&node.path)).components() {
+        for part in below.components() {
             ensure!(
                 matches!(part, Component::Normal(_)),
                 "the guest named a place outside it"
@@ -149,6 +195,9 @@ impl Draft {
     }
 
     fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        if self.is_echo {
+            return Ok(());
+        }
         Ok(self
             .file
             .as_mut()

@@ -89,3 +89,41 @@ fn a_guest_that_dies_says_that_nothing_was_fetched() {
     command.current_dir(&dir);
     finish(command).exits(1).complains("nothing was fetched");
 }
+
+#[test]
+fn a_fetched_directory_brings_what_is_mounted_in_it_or_names_it() {
+    let dir = tempfile::tempdir().unwrap();
+    let line = "set -e; mkdir /tmp/out; cd /tmp/out; mkdir memory itself proc sys dev
+        echo top >top; touch log; mount --bind /proc/kmsg log; mount --bind . itself
+        mount -t tmpfs none memory; echo inner >memory/inner
+        mount -t proc none proc; mount -t sysfs none sys; mount -t devtmpfs none dev";
+    let mut command = script(&["--fetch", "/tmp/out"], line);
+    command.current_dir(&dir);
+    let finished = finish(command).exits(0);
+    let read = |name| fs::read_to_string(dir.path().join("out").join(name)).ok();
+    assert_eq!(read("memory/inner").as_deref(), Some("inner\n"));
+    assert_eq!(read("itself/top").as_deref(), Some("top\n"));
+    ["proc", "sys", "dev/", "log"]
+        .iter()
+        .fold(finished, |finished, name| {
+            finished.complains(&format!("/tmp/out/{name}"))
+        });
+}
+
+#[test]
+fn a_fetched_share_does_not_bring_its_own_copy() {
+    let top = tempfile::tempdir().unwrap();
+    let share = top.path().join("out/share");
+    fs::create_dir_all(&share).unwrap();
+    let mut command = script(
+        &["--share", ".", "--fetch", text(share.parent().unwrap())],
+        "echo shared >file",
+    );
+    command.current_dir(&share);
+    finish(command).exits(0);
+    let fetched: Vec<_> = fs::read_dir(share.join("out/share"))
+        .unwrap()
+        .map(|file| file.unwrap().file_name())
+        .collect();
+    assert_eq!(fetched, ["file"]);
+}
