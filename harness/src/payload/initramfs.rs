@@ -16,6 +16,9 @@ use perfclock_protocol::{JOB_PATH, Job, OVERLAY_PATH, PROGRAM_PATH, Share, Task,
 
 use super::{Files, files::Source};
 
+/// Init copies the kernel's config from here to `/boot`, since only it is sure of the release.
+pub(crate) const CONFIG_PATH: &str = "/etc/perfclock-config";
+
 const DIRECTORIES: &[&str] = &[
     "/bin",
     "/dev",
@@ -73,6 +76,7 @@ pub(crate) fn pack(files: &Files, job: &Job, memory: u32) -> Result<File> {
     let on_hosts_root = job.shares.iter().any(Share::is_root);
     for (path, source) in &files.sources {
         let is_early = path == Path::new(PROGRAM_PATH)
+            || path == Path::new(CONFIG_PATH)
             || job.modules.iter().any(|module| path == Path::new(module));
         let on_top = Path::new(OVERLAY_PATH).join(path.strip_prefix("/")?);
         let places = [

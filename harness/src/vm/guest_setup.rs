@@ -16,7 +16,7 @@ use perfclock_qemu::{Devices, Export, Server, Virtiofsd};
 use crate::{
     host::cache::Cache,
     kbuild::{Kernel, modules::Modules},
-    payload::{self, Files},
+    payload::{self, Files, initramfs::CONFIG_PATH},
     progress,
     target::Machine,
 };
@@ -73,6 +73,9 @@ impl<'a> GuestSetup<'a> {
             early_modules: Vec::new(),
             mounts: Vec::new(),
         };
+        if let Some(config) = kernel.config.clone().filter(|_| this.options.is_some()) {
+            this.files.add_data(config, CONFIG_PATH.into());
+        }
         if host_files.host_root {
             this.mount("/".into(), "/".into(), false);
         } else {

@@ -170,3 +170,30 @@ fn the_guest_is_an_ordinary_linux() {
     let finished = finish(script(&[], line)).exits(0).complains("err\n");
     assert_eq!(finished.stdout, "out\n4\n124\n137\n");
 }
+
+#[test]
+fn a_command_can_make_a_container() {
+    // Entering a mount namespace leaves a chroot, in which user namespaces would be refused.
+    let line = "set -e; mounts='cat /proc/self/mountinfo'
+        test \"$($mounts)\" = \"$(nsenter --mount=/proc/self/ns/mnt $mounts)\"
+        box=$(mktemp -d); mount -t tmpfs box $box; mkdir $box/old
+        unshare -m pivot_root $box $box/old";
+    for flags in [&[][..], &["--host-root"]] {
+        finish(script(flags, line)).exits(0);
+    }
+}
+
+#[test]
+fn the_kernels_config_is_in_boot() {
+    let dir = tempfile::tempdir().unwrap();
+    let image = dir.path().join("image");
+    fs::copy(&*IMAGE, &image).unwrap();
+    let config = "CONFIG_VIRTIO_FS=y\nCONFIG_9P_FS=y\nCONFIG_OVERLAY_FS=y\n";
+    fs::write(dir.path().join(".config"), config).unwrap();
+    for flags in [&[][..], &["--host-root"]] {
+        let mut command = bare(&["run", "--image", text(&image)]);
+        command.args(flags);
+        command.args(["--", "sh", "-c", "cat /boot/config-$(uname -r)"]);
+        assert_eq!(finish(command).exits(0).stdout, config);
+    }
+}

@@ -43,6 +43,7 @@ pub(crate) fn main() -> ! {
 }
 
 fn reach_host() -> Result<(&'static Channel, Job)> {
+    mounts::leave_first_mount().context("cannot mount the root again")?;
     mounts::mount_kernels()?;
     let job: Job = File::open(JOB_PATH)
         .and_then(read_message)
@@ -56,6 +57,7 @@ fn serve(channel: &'static Channel, job: &Job) -> Result<()> {
     // Before the shares are mounted, so that no link is made in one.
     if !job.shares.iter().any(Share::is_root) {
         system::install_tools()?;
+        system::install_config("/boot".as_ref())?;
     }
     mounts::mount_shares(&job.shares)?;
     match job.task {

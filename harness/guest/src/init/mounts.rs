@@ -20,6 +20,8 @@ use nix::mount::{MsFlags, mount};
 use perfclock_protocol::{OVERLAY_PATH, Share};
 use walkdir::WalkDir;
 
+use super::system;
+
 /// Type, mount point, and the config option if the guest cannot do without it. `/tmp` stays on
 /// the root file system, where a mount would hide the files that the host added.
 const KERNEL_MOUNTS: &[(&str, &str, Option<&str>)] = &[
@@ -44,6 +46,21 @@ fn mount_new(kind: &str, source: &str, at: &Path, flags: MsFlags, options: &str)
 
 fn move_mount(from: &str, to: &str) -> nix::Result<()> {
     mount(Some(from), to, None::<&str>, MsFlags::MS_MOVE, None::<&str>)
+}
+
+/// Makes the mount at `dir` the root, as `switch_root` would. It goes on top of the old root, or
+/// the kernel would take this for a chroot and refuse user namespaces.
+fn switch_root(dir: &str) -> Result<()> {
+    env::set_current_dir(dir)?;
+    move_mount(".", "/")?;
+    Ok(chroot(".")?)
+}
+
+/// `pivot_root` refuses the mount that the kernel starts on, but not a second one of its files.
+pub(super) fn leave_first_mount() -> Result<()> {
+    let (any_dir, none) = ("/root", None::<&str>);
+    mount(Some("/"), any_dir, none, MsFlags::MS_BIND, none)?;
+    switch_root(any_dir)
 }
 
 pub(super) fn mount_kernels() -> Result<()> {
@@ -82,20 +99,20 @@ fn mount_share(share: &Share, at: &Path) -> Result<()> {
         .with_context(|| format!("does the kernel have CONFIG_{needed}?"))
 }
 
-/// Puts a layer of memory over `/host`, and makes that the root as `switch_root` would.
+/// Puts a layer of memory over `/host`, and makes that the root.
 fn enter_hosts_root() -> Result<()> {
     let none = MsFlags::empty();
     mount_new("tmpfs", "tmpfs", "/changes".as_ref(), none, "")?;
     fs::create_dir("/changes/upper").and_then(|()| fs::create_dir("/changes/work"))?;
+    // Not through the overlay, as the host's /boot may be closed to us.
+    system::install_config("/changes/upper/boot".as_ref())?;
     mount_new("overlay", "overlay", "/next".as_ref(), none, OVERLAY)
         .context("does the kernel have CONFIG_OVERLAY_FS?")?;
     for dir in ["/proc", "/sys", "/dev"] {
         move_mount(dir, &format!("/next{dir}"))?;
     }
     let on_top = File::open(OVERLAY_PATH)?;
-    env::set_current_dir("/next")?;
-    move_mount(".", "/")?;
-    chroot(".")?;
+    switch_root("/next")?;
     // Only now do the host's links, such as /bin, lead where they should.
     copy_to_root(format!("/proc/self/fd/{}/", on_top.as_raw_fd()).as_ref())?;
     // Of two entries with one name or id, the host's comes first and wins.

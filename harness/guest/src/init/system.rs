@@ -16,6 +16,7 @@ use nix::{
     sys::{
         resource::{RLIM_INFINITY, Resource, setrlimit},
         time::TimeSpec,
+        utsname::uname,
     },
     time::{ClockId, clock_getres},
     unistd::{SysconfVar, sethostname, sysconf},
@@ -26,6 +27,9 @@ use super::processes;
 
 pub(crate) const CLOCKSOURCE: &str =
     "/sys/devices/system/clocksource/clocksource0/current_clocksource";
+
+/// Where the initramfs has the kernel's config, if the host knows it.
+const CONFIG_PATH: &str = "/etc/perfclock-config";
 
 const LINKS: &[(&str, &str)] = &[
     ("/dev/fd", "/proc/self/fd"),
@@ -95,6 +99,17 @@ pub(super) fn install_tools() -> Result<()> {
         processes::start(install)
             .and_then(processes::wait)
             .context("cannot run busybox")?;
+    }
+    Ok(())
+}
+
+/// Puts the kernel's config in `boot` under its usual name, unless the user has added that.
+pub(super) fn install_config(boot: &Path) -> Result<()> {
+    let path = boot.join(format!("config-{}", uname()?.release().display()));
+    if Path::new(CONFIG_PATH).exists() && path.symlink_metadata().is_err() {
+        fs::create_dir_all(boot)
+            .and_then(|()| fs::copy(CONFIG_PATH, &path))
+            .context("cannot put the kernel's config in /boot")?;
     }
     Ok(())
 }
