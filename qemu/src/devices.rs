@@ -10,7 +10,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{Virtiofsd, machine::Machine};
+use anyhow::Result;
+
+use crate::{
+    Virtiofsd,
+    guard::{Guard, Served},
+    machine::Machine,
+};
 
 /// The optional parts of a machine.
 #[derive(Debug, Default)]
@@ -70,6 +76,29 @@ impl Devices {
 
     pub(crate) fn has_daemon(&self) -> bool {
         self.daemons().next().is_some()
+    }
+
+    /// What must start QEMU, if that serves a directory itself and also reads the `needed` files.
+    /// The exports' paths become those that it sees.
+    pub(crate) fn guard(&mut self, mut needed: Vec<PathBuf>) -> Result<Option<Guard>> {
+        let (mut served, mut paths) = (Vec::new(), Vec::new());
+        for export in &mut self.exports {
+            if let Server::NineP { path, writable } = &mut export.server {
+                let (dir, writable) = (path.clone(), *writable);
+                served.push(Served { dir, writable });
+                paths.push(path);
+            }
+        }
+        if served.is_empty() {
+            return Ok(None);
+        }
+        let disks = self.disks.iter().map(File::as_raw_fd);
+        needed.extend(disks.map(|fd| PathBuf::from(format!("/proc/self/fd/{fd}"))));
+        let guard = Guard::new(served, needed)?;
+        for (path, seen) in paths.into_iter().zip(&guard.paths) {
+            path.clone_from(seen);
+        }
+        Ok(Some(guard))
     }
 
     /// Those that [`Self::arguments`] names, which QEMU must inherit.

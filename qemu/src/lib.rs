@@ -2,7 +2,7 @@
 //!
 //! A [`Spec`] says what to boot and [`Vm::start`] boots it. The guest gets a console and one
 //! virtio port. Everything reaches QEMU as an inherited descriptor, so there are no temporary
-//! files or socket names, and QEMU dies with the thread that started it.
+//! files or socket names, and QEMU dies with the process that started it.
 //!
 //! This crate is internal to `perfclock-harness`, and any release may change it.
 
@@ -11,6 +11,7 @@ mod arch;
 mod child;
 mod cpu;
 mod devices;
+mod guard;
 mod image;
 mod machine;
 mod qmp;

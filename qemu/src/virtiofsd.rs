@@ -26,7 +26,7 @@ use nix::{
     unistd::{getegid, geteuid},
 };
 
-use crate::child::spawn;
+use crate::guard::{DROPPED_CAPABILITIES, Guard, Served};
 
 /// Where distributions put it, besides `PATH`.
 const DIRECTORIES: [&str; 3] = ["/usr/libexec", "/usr/lib", "/usr/lib/qemu"];
@@ -40,6 +40,7 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Virtiofsd {
     child: Child,
     pub(crate) socket: UnixStream,
+    guard: Guard,
 }
 
 impl Virtiofsd {
@@ -47,12 +48,13 @@ impl Virtiofsd {
     pub fn start(dir: &Path, live: bool) -> Result<Self> {
         let program = find().context("it is not installed")?;
         let help = Command::new(&program).arg("--help").output()?.stdout;
-        let mut command = command(
-            &program,
-            &String::from_utf8_lossy(&help),
-            &dir.canonicalize()?,
-            live,
-        )?;
+        let help = String::from_utf8_lossy(&help);
+        let served = Served {
+            dir: dir.into(),
+            writable: live,
+        };
+        let guard = Guard::new(vec![served], Vec::new())?;
+        let mut command = command(&program, &help, &guard.paths[0], live)?;
 
         // No other user can connect first. The detour keeps the socket's name short.
         let private = tempfile::tempdir()?;
@@ -65,12 +67,22 @@ impl Virtiofsd {
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .stderr(Stdio::null());
-        let child = spawn(&mut command, vec![listener.as_raw_fd()])
+        let child = guard
+            .spawn(command, vec![listener.as_raw_fd()])
             .with_context(|| format!("cannot start {}", program.display()))?;
         drop(listener);
-        let mut daemon = Self { child, socket };
+        let mut daemon = Self {
+            child,
+            socket,
+            guard,
+        };
         let answered = daemon.greet();
         answered.with_context(|| format!("{} does not answer", program.display()))?;
+        // Without a chroot it stays in its directory by `openat2`, which the guard must judge.
+        ensure!(
+            geteuid().is_root() || !live || daemon.guard.can_judge(&daemon.child),
+            "this host does not let the harness watch its system calls"
+        );
         Ok(daemon)
     }
 
@@ -102,7 +114,11 @@ fn command(program: &Path, help: &str, dir: &Path, live: bool) -> Result<Command
     let (uid, gid) = (geteuid(), getegid());
     let cache = if live { "auto" } else { "always" };
     let mut command = Command::new(program);
-    if !uid.is_root() {
+    if uid.is_root() {
+        // It gives up if it cannot keep a capability that it expects.
+        let dropped = DROPPED_CAPABILITIES.map(|(_, name)| format!("-{name}"));
+        command.args(["-o", &format!("modcaps={}", dropped.join(":"))]);
+    } else {
         ensure!(
             help.contains("--translate-uid"),
             "before version 1.13 it needs root"
@@ -110,6 +126,8 @@ fn command(program: &Path, help: &str, dir: &Path, live: bool) -> Result<Command
         // Whoever creates a file in the guest, it belongs to the user, as it does over 9p.
         command.arg(format!("--translate-uid=squash-guest:0:{uid}:{}", u32::MAX));
         command.arg(format!("--translate-gid=squash-guest:0:{gid}:{}", u32::MAX));
+        // Only root can use them, and trying reads a file in /proc that the guard may forbid.
+        command.arg("--inode-file-handles=never");
     }
     if help.contains("--shared-dir") {
         let sandbox = if uid.is_root() { "chroot" } else { "none" };

@@ -22,9 +22,10 @@ use nix::{
 use serde_json::json;
 
 use crate::{
-    CpuState, Devices, Spec,
+    Accel, CpuState, Devices, Spec,
     child::spawn,
     cpu,
+    guard::Guard,
     machine::Machine,
     qmp::Qmp,
     stopwatch::{Stopwatch, TICK},
@@ -66,17 +67,22 @@ pub struct Vm {
     messages: File,
     stopwatch: Stopwatch,
     _devices: Devices,
+    _guard: Option<Guard>,
 }
 
 impl Vm {
     /// Boots `spec` with `initrd`, and with a virtio port that the guest sees as `port_name`.
-    pub fn start(spec: Spec, initrd: &File, port_name: &str) -> Result<Self> {
+    pub fn start(mut spec: Spec, initrd: &File, port_name: &str) -> Result<Self> {
         let machine = Machine::of(spec.arch);
         let (port, their_port) = UnixStream::pair()?;
         let (console, their_console) = UnixStream::pair()?;
         let (monitor, their_monitor) = UnixStream::pair()?;
         let qmp = Qmp::new(monitor)?;
         let messages = File::from(memfd_create("qemu-messages", MFdFlags::MFD_CLOEXEC)?);
+
+        let mut needed = vec![spec.kernel.clone()];
+        needed.extend((spec.accel == Accel::Kvm).then(|| "/dev/kvm".into()));
+        let guard = spec.devices.guard(needed)?;
 
         let mut inherited = vec![initrd.as_raw_fd()];
         let mut command = spec.command(Path::new(&format!("/proc/self/fd/{}", inherited[0])));
@@ -98,13 +104,18 @@ impl Vm {
             .stdin(Stdio::null())
             .stdout(messages.try_clone()?)
             .stderr(messages.try_clone()?);
-        let child = spawn(&mut command, inherited).with_context(|| {
-            let (program, package) = (command.get_program().display(), &machine.package);
+        let words = std::iter::once(command.get_program()).chain(command.get_args());
+        let command_line: Vec<OsString> = words.map(Into::into).collect();
+        let child = match &guard {
+            Some(guard) => guard.spawn(command, inherited),
+            None => spawn(&mut command, inherited),
+        };
+        let child = child.with_context(|| {
+            let (program, package) = (command_line[0].display(), &machine.package);
             format!("cannot start {program} (on Debian it is in the package {package})")
         })?;
-        let words = std::iter::once(command.get_program()).chain(command.get_args());
         Ok(Self {
-            command_line: words.map(Into::into).collect(),
+            command_line,
             stopwatch: Stopwatch::new(child.id()),
             child,
             machine,
@@ -113,6 +124,7 @@ impl Vm {
             qmp,
             messages,
             _devices: spec.devices,
+            _guard: guard,
         })
     }
 
