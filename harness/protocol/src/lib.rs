@@ -17,6 +17,8 @@ pub const PROGRAM_PATH: &str = "/bin/perfclock-guest";
 pub const BUSYBOX_PATH: &str = "/bin/busybox";
 /// Where the initramfs has the encoded [`Job`].
 pub const JOB_PATH: &str = "/etc/perfclock-job";
+/// Init copies the kernel's config from here to `/boot`, since only it is sure of the release.
+pub const CONFIG_PATH: &str = "/etc/perfclock-config";
 /// With the host's root, the initramfs keeps here the files that go on top of that.
 pub const OVERLAY_PATH: &str = "/on-top";
 /// The name of the virtio port.
@@ -176,6 +178,10 @@ pub enum Piece {
     /// That was all, or the reason why there is no more.
     End(Result<(), String>),
 }
+
+/// The mode of a [`Node`] that is named but not sent: as a `Directory` a mount such as proc, and
+/// as a `File` a device, a pipe or a socket.
+pub const LEFT_OUT: u32 = 0;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Node {

@@ -102,6 +102,7 @@ fn test_and_report(
     if let Some(mut coverage) = coverage {
         (report.counters.iter()).try_for_each(|boot| coverage.add(&kernel, boot))?;
         reporter.show_coverage(&coverage)?;
+        report.coverage = Some(coverage.totals());
     }
     // A row expects verdicts only of our checks.
     let Some(row) = target

@@ -37,6 +37,13 @@ struct Runs {
     count: u64,
 }
 
+/// Of the added lines that have counters.
+#[derive(Clone, Copy, Debug, serde::Serialize)]
+pub(crate) struct Totals {
+    run: usize,
+    lines: usize,
+}
+
 /// The content of gcov's data files, by their paths among the objects.
 pub(crate) type Counters = Vec<(PathBuf, Vec<u8>)>;
 

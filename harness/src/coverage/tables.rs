@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Coverage, File, Runs};
+use super::{Coverage, File, Runs, Totals};
 
 fn counted(file: &File) -> impl Iterator<Item = (usize, &Runs)> {
     (file.iter()).filter_map(|(&number, line)| Some((number, line.runs.as_ref()?)))
@@ -57,6 +57,11 @@ fn row((run, all): (usize, usize), name: &str) -> String {
 }
 
 impl Coverage {
+    pub(crate) fn totals(&self) -> Totals {
+        let (run, lines) = tally(self.files.values().flat_map(counted));
+        Totals { run, lines }
+    }
+
     pub(crate) fn text(&self) -> String {
         let (mut table, mut missed, mut without) = (String::new(), String::new(), Vec::new());
         for (path, file) in &self.files {
@@ -84,9 +89,9 @@ impl Coverage {
                 without.join("\n  ")
             );
         }
-        match tally(self.files.values().flat_map(counted)) {
-            (_, 0) => text,
-            whole => text + "\n" + &row(whole, "in all"),
+        match self.totals() {
+            Totals { lines: 0, .. } => text,
+            Totals { run, lines } => text + "\n" + &row((run, lines), "in all"),
         }
     }
 

@@ -12,12 +12,11 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use cpio::NewcBuilder;
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use perfclock_protocol::{JOB_PATH, Job, OVERLAY_PATH, PROGRAM_PATH, Share, Task, encode};
+use perfclock_protocol::{
+    CONFIG_PATH, JOB_PATH, Job, OVERLAY_PATH, PROGRAM_PATH, Share, Task, encode,
+};
 
 use super::{Files, files::Source};
-
-/// Init copies the kernel's config from here to `/boot`, since only it is sure of the release.
-pub(crate) const CONFIG_PATH: &str = "/etc/perfclock-config";
 
 const DIRECTORIES: &[&str] = &[
     "/bin",

@@ -13,7 +13,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use perfclock_protocol::{ByteBuf, Event, Node, NodeKind, Piece, Request};
+use perfclock_protocol::{ByteBuf, Event, LEFT_OUT, Node, NodeKind, Piece, Request};
 use tempfile::TempDir;
 
 use crate::{
@@ -22,9 +22,6 @@ use crate::{
     vm::{Session, Turn},
 };
 
-/// The mode of what the guest names but does not send: as a `Directory` a mount such as proc, and
-/// as a `File` a device, a pipe or a socket.
-const LEFT_OUT: u32 = 0;
 /// So many devices, pipes and sockets are named. The rest are counted.
 const MAX_NAMED: usize = 5;
 

@@ -89,15 +89,11 @@ mod tests {
         };
         let results = [("a::usual", usual), (check, verdict)];
         let mut report = Report {
-            counters: Vec::new(),
-            kernel: None,
-            arch: "",
             accelerator: accel.to_string(),
-            seconds: 0.0,
-            accepted_reports: BTreeSet::new(),
             results: results
                 .map(|(name, verdict)| CheckResult::new(name, 1, verdict))
                 .into(),
+            ..Report::default()
         };
         let expected = Expected::new(&all, row, &row.build(), &report);
         report.results.extend(expected.objection(&report.results));

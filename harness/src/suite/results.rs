@@ -21,6 +21,8 @@ pub(crate) struct Report {
     /// The first lines of the kernel reports that `--accept-report` matched.
     pub accepted_reports: BTreeSet<String>,
     pub results: Vec<CheckResult>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub coverage: Option<crate::coverage::Totals>,
     /// Of each boot, if the kernel was built for coverage.
     #[serde(skip)]
     pub counters: Vec<crate::coverage::Counters>,

@@ -10,13 +10,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use perfclock_protocol::{ByteBuf, CommandSpec, Job, Share, Task};
+use perfclock_protocol::{ByteBuf, CONFIG_PATH, CommandSpec, Job, Share, Task};
 use perfclock_qemu::{Devices, Export, Server, Virtiofsd};
 
 use crate::{
     host::cache::Cache,
     kbuild::{Kernel, modules::Modules},
-    payload::{self, Files, initramfs::CONFIG_PATH},
+    payload::{self, Files},
     progress,
     target::Machine,
 };

@@ -11,6 +11,9 @@ use crate::target::ReportRules;
 /// So many reports in one test are a storm. More would say nothing new, and are slow to come.
 pub(super) const STORM: usize = 50;
 
+/// So many different accepted reports are listed.
+const KEPT_ACCEPTED: usize = 10_000;
+
 const LOCKDEP_OFF: &str = "lockdep has switched itself off";
 
 /// So many lines are kept from the first report on, and so many more from the end.
@@ -47,7 +50,7 @@ impl KernelLog {
         let is_accepted = starts_report && matches(&rules.accepted);
         self.reports += usize::from(starts_report && !is_accepted);
         if is_accepted {
-            if self.accepted.len() < KEPT_LINES {
+            if self.accepted.len() < KEPT_ACCEPTED {
                 self.accepted.insert(line.text.clone());
             }
         } else if starts_report && self.report.is_none() {

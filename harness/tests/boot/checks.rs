@@ -34,6 +34,23 @@ fn some_cpu_is_in(result: &Value, function: &str) -> bool {
 }
 
 #[test]
+fn a_pattern_of_the_users_makes_a_report_of_the_kernels_lines_alone() {
+    let test = |line| {
+        finish(harness(&[
+            "test",
+            "--report-pattern",
+            "drop_caches",
+            "--exec",
+            line,
+        ]))
+    };
+    test("echo drop_caches >/dev/kmsg").exits(0);
+    test("echo 1 >/proc/sys/vm/drop_caches")
+        .exits(1)
+        .prints("the kernel reported: sh (");
+}
+
+#[test]
 fn a_panic_in_the_second_of_three_checks_fails_that_one() {
     let results = drill(
         &["a_passes", "b_panics_the_kernel", "c_passes_with_a_note"],

@@ -3,9 +3,18 @@
 
 use crate::driver::{bare, finish};
 
-const DRILLS: [(&str, &str); 8] = [
+const DRILLS: [(&str, &str); 11] = [
     ("drill::provokes_a_bug", "kernel BUG at"),
+    (
+        "drill::provokes_a_call_of_user_memory",
+        "unable to handle page fault",
+    ),
     ("drill::provokes_a_hung_task", "INFO: task "),
+    (
+        "drill::provokes_a_read_of_user_memory",
+        "unable to handle page fault",
+    ),
+    ("drill::provokes_a_storm", "WARNING: "),
     ("drill::provokes_a_warn", "WARNING: "),
     ("drill::provokes_an_oops", "NULL pointer dereference"),
     ("drill::provokes_an_rcu_stall", "INFO: rcu"),
@@ -31,6 +40,8 @@ fn each_kind_of_report_is_a_failure() {
             first.starts_with("the kernel reported") && first.contains(report),
             "{name}: {message}"
         );
+        let is_storm = message.contains("the kernel made 50 reports");
+        assert_eq!(is_storm, name.ends_with("storm"), "{name}: {message}");
     }
 }
 
@@ -51,4 +62,21 @@ fn an_accepted_report_is_listed_and_excuses_no_other() {
     finished
         .prints("\naccepted: WARNING: ")
         .prints("FAIL  drill::provokes_ubsan");
+}
+
+/// No interface stops lockdep without a report, so a file stands in for its statistics.
+#[test]
+#[ignore = "builds the debug kernel"]
+fn lockdep_that_has_switched_itself_off_is_a_failure() {
+    let line = "echo ' debug_locks:  0' >/tmp/stats; mount --bind /tmp/stats /proc/lockdep_stats";
+    let is_there = "grep -q '^ debug_locks: *1$' /proc/lockdep_stats";
+    let command = bare(&[
+        "test", "--target", "debug", "--exec", is_there, "--exec", line, "--json",
+    ]);
+    let results = finish(command).exits(1).results();
+    assert_eq!(results[0]["verdict"], "pass");
+    assert_eq!(
+        results[1]["reason"]["message"],
+        "the kernel reported: lockdep has switched itself off"
+    );
 }

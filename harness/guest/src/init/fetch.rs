@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use nix::sys::statfs::{self, FsType};
-use perfclock_protocol::{ByteBuf, Event, Node, NodeKind, Piece};
+use perfclock_protocol::{ByteBuf, Event, LEFT_OUT, Node, NodeKind, Piece};
 use walkdir::WalkDir;
 
 use super::Channel;
@@ -24,8 +24,6 @@ const MAY_HAVE_NO_SIZE: [FsType; 6] = [
     statfs::FUSE_SUPER_MAGIC,
     FsType(0x0102_1997),
 ];
-/// The mode of a node that is only named, so that the host can say that it was left out.
-const LEFT_OUT: u32 = 0;
 
 pub(super) fn send(channel: &Channel, path: &Path) {
     let outcome = send_nodes(channel, path).map_err(|error| format!("{error:#}"));

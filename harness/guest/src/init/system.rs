@@ -21,15 +21,12 @@ use nix::{
     time::{ClockId, clock_getres},
     unistd::{SysconfVar, sethostname, sysconf},
 };
-use perfclock_protocol::{BUSYBOX_PATH, Hello, PROGRAM_PATH};
+use perfclock_protocol::{BUSYBOX_PATH, CONFIG_PATH, Hello, PROGRAM_PATH};
 
 use super::processes;
 
 pub(crate) const CLOCKSOURCE: &str =
     "/sys/devices/system/clocksource/clocksource0/current_clocksource";
-
-/// Where the initramfs has the kernel's config, if the host knows it.
-const CONFIG_PATH: &str = "/etc/perfclock-config";
 
 const LINKS: &[(&str, &str)] = &[
     ("/dev/fd", "/proc/self/fd"),

@@ -11,6 +11,9 @@ checks! {
     provokes_lockdep: [OnlyWhenNamed],
     provokes_kasan: [OnlyWhenNamed],
     provokes_ubsan: [OnlyWhenNamed],
+    provokes_a_read_of_user_memory: [OnlyWhenNamed],
+    provokes_a_call_of_user_memory: [OnlyWhenNamed],
+    provokes_a_storm: [OnlyWhenNamed],
     provokes_a_hung_task: [OnlyWhenNamed, Timeout(3)],
     provokes_an_rcu_stall: [OnlyWhenNamed, Smp, Timeout(3), BootArg("rcupdate.rcu_cpu_stall_timeout=6")],
 }
@@ -50,6 +53,21 @@ fn provokes_kasan() -> Outcome {
 
 fn provokes_ubsan() -> Outcome {
     provoke("ARRAY_BOUNDS")
+}
+
+fn provokes_a_read_of_user_memory() -> Outcome {
+    provoke("ACCESS_USERSPACE")
+}
+
+fn provokes_a_call_of_user_memory() -> Outcome {
+    provoke("EXEC_USERSPACE")
+}
+
+/// Only the harness can end it.
+fn provokes_a_storm() -> Outcome {
+    loop {
+        provoke("WARNING")?;
+    }
 }
 
 fn provokes_a_hung_task() -> Outcome {
