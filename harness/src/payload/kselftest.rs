@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use walkdir::WalkDir;
 
-use super::Files;
+use super::{Files, files::Source};
 use crate::{
     exit::Fault,
     host::{cache::Entry, job, key::Key},
@@ -21,6 +21,7 @@ const SOURCE_DIR: &str = "tools/testing/selftests";
 const GUEST_DIR: &str = "/opt/kselftest";
 /// What upstream's runner allows a program, unless the collection's `settings` say otherwise.
 const DEFAULT_SECONDS: u32 = 45;
+const XFAIL_STATUS: u8 = 2;
 
 pub(crate) struct Collection {
     pub files: Files,
@@ -95,6 +96,18 @@ pub(crate) fn build(
     })
 }
 
+/// Whether `files` are a collection whose own runner takes `status` for an expected failure.
+pub(crate) fn is_xfail(status: u8, files: &Files) -> Result<bool> {
+    let runner = Path::new(GUEST_DIR).join("kselftest/runner.sh");
+    let (XFAIL_STATUS, Some(Source::Copy(runner))) = (status, files.sources.get(&runner)) else {
+        return Ok(false);
+    };
+    let script = fs::read(runner).with_context(|| format!("cannot read {}", runner.display()))?;
+    Ok(String::from_utf8_lossy(&script)
+        .lines()
+        .any(|line| !line.trim_start().starts_with('#') && line.contains("$KSFT_XFAIL")))
+}
+
 /// Like upstream's runner, this starts a script that is not executable by its first line.
 fn start(dir: &Path, program: &str) -> Vec<String> {
     let path = dir.join(program);
@@ -146,4 +159,31 @@ fn install(recipe: &Recipe, tree: &Tree, name: &str) -> Result<Entry> {
             Ok(())
         },
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use perfclock_qemu::Arch;
+
+    use super::*;
+
+    #[test]
+    fn the_collections_own_runner_says_whether_status_2_is_expected() {
+        let dir = tempfile::tempdir().unwrap();
+        fs::create_dir(dir.path().join("kselftest")).unwrap();
+        let expected = |status, runner: &str| {
+            fs::write(dir.path().join("kselftest/runner.sh"), runner).unwrap();
+            let mut files = Files::new(Arch::HOST);
+            files.add_as(dir.path(), GUEST_DIR).unwrap();
+            is_xfail(status, &files).unwrap()
+        };
+        let newer = "case $status in\n\t\"$KSFT_XFAIL\") excuse;;\nesac\n";
+        assert!(expected(2, newer));
+        assert!(!expected(1, newer));
+        assert!(!expected(
+            2,
+            "# No $KSFT_XFAIL here.\n[ $status = 4 ] && skip\n"
+        ));
+        assert!(!is_xfail(2, &Files::new(Arch::HOST)).unwrap());
+    }
 }

@@ -12,6 +12,7 @@ use super::{
     user_tests,
 };
 use crate::{
+    payload::{Files, kselftest},
     progress,
     target::Profile,
     vm::{Death, KernelLog, Launcher, Session, Turn},
@@ -54,16 +55,20 @@ pub(super) fn run(
 
         while let [run, rest @ ..] = remaining {
             tell(Update::Started(run.name.clone()))?;
-            let (cases, mut whole) = watch(&mut session, run)?;
+            let (cases, mut whole, flooded) = watch(&mut session, run, &boot.files)?;
             let log = session.take_log();
             file_log(&mut whole, &log);
+            let cut_short = flooded || whole.post_mortem.is_some();
             // After a report, WARN_ONCE and lockdep stay silent, so the kernel is spent.
-            let dead = whole.post_mortem.is_some();
-            let spent = log.report.is_some() || !log.accepted.is_empty() || dead;
+            let spent = log.report.is_some() || !log.accepted.is_empty() || cut_short;
             let mut results = together(cases, whole);
 
             let stall = session.take_longest_stall();
-            if stall >= STALL && !virtual_time && a_stall_could_explain(&results, &log) {
+            if stall >= STALL
+                && !virtual_time
+                && !cut_short
+                && a_stall_could_explain(&results, &log)
+            {
                 let why = format!("the host stalled for {:.1} s", stall.as_secs_f64());
                 if attempt < MAX_STALLED_ATTEMPTS {
                     progress::warn(format_args!("{why} during {}; running it again", run.name));
@@ -81,7 +86,7 @@ pub(super) fn run(
             tell(Update::Finished(run.place, results))?;
             (remaining, attempt) = (rest, 1);
             if spent || rest.is_empty() {
-                count(&mut session, launcher, !dead && rest.is_empty(), tell)?;
+                count(&mut session, launcher, !cut_short && rest.is_empty(), tell)?;
             }
             if spent {
                 break;
@@ -177,18 +182,26 @@ fn watch_boot(
 fn a_stall_could_explain(results: &[CheckResult], log: &KernelLog) -> bool {
     let is_watchdog = |report: &String| report.contains("stall") || report.contains("lockup");
     results.iter().any(|result| result.failure().is_some())
-        && results.iter().all(|result| result.post_mortem.is_none())
         && log.report.as_ref().is_none_or(is_watchdog)
 }
 
-/// The results that a command printed, and the verdict on the whole run.
-fn watch(session: &mut Session, run: &Run) -> Result<(Vec<CheckResult>, CheckResult)> {
+/// The results that a command printed, the verdict on the whole run, and whether the command was
+/// left running because it printed too many.
+fn watch(
+    session: &mut Session,
+    run: &Run,
+    files: &Files,
+) -> Result<(Vec<CheckResult>, CheckResult, bool)> {
     session.take_longest_stall();
     session.forget_console();
     let started = Instant::now();
     let deadline = session.now() + run.deadline;
     let (mut parser, mut output) = (Parser::default(), String::new());
+    let unjudged = || CheckResult::new(&run.name, run.seed, Verdict::Pass);
     let (mut whole, status) = loop {
+        if parser.is_flooded() {
+            break (unjudged(), None);
+        }
         let turn = match session.next(Some(deadline))? {
             // A command that never stops printing has a deadline too.
             Turn::Said(Event::Stdout(_) | Event::Stderr(_)) if session.is_past(deadline) => {
@@ -206,25 +219,26 @@ fn watch(session: &mut Session, run: &Run) -> Result<(Vec<CheckResult>, CheckRes
             Turn::Said(Event::Stdout(bytes)) => parser.feed(&bytes),
             Turn::Said(Event::Stderr(bytes)) => parser.remark(&bytes),
             Turn::Said(Event::Reaping) => {}
-            Turn::Said(Event::Exited(status)) => {
-                break (
-                    CheckResult::new(&run.name, run.seed, Verdict::Pass),
-                    Some(status),
-                );
+            Turn::Said(Event::Exited(status)) if kselftest::is_xfail(status, files)? => {
+                let mut whole = unjudged();
+                whole.notes.push(format!(
+                    "the kernel's runner takes status {status} for an expected failure"
+                ));
+                break (whole, Some(0));
             }
+            Turn::Said(Event::Exited(status)) => break (unjudged(), Some(status)),
             Turn::Said(event) => return Err(Session::out_of_turn(&event)),
             Turn::Died(death) => break (died(session, run, death)?, None),
         }
     };
     whole.seconds = started.elapsed().as_secs_f64();
     if let Action::Check = run.action {
-        return Ok((Vec::new(), whole));
+        return Ok((Vec::new(), whole, false));
     }
     whole.output = output;
-    Ok((
-        user_tests::judge(&mut whole, parser.finish(), status),
-        whole,
-    ))
+    let flooded = parser.is_flooded();
+    let cases = user_tests::judge(&mut whole, parser.finish(), status);
+    Ok((cases, whole, flooded))
 }
 
 fn died(session: &mut Session, run: &Run, death: Death) -> Result<CheckResult> {

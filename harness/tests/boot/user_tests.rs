@@ -17,14 +17,14 @@ fn the_status_decides_and_each_line_of_tap_is_a_result() {
     let commands = [
         "true",
         "exit 4",
-        "exit 3",
+        "exit 2",
         "printf '1..2\\nok 1 a\\nnot ok 2 b'",
         "printf '1..2\\nok 1 a'",
     ];
     let expected = [
         "pass exec::true",
         "skip exec::exit 4",
-        "fail exec::exit 3",
+        "fail exec::exit 2",
         "pass exec::printf '1..2\\nok 1 a\\nnot ok 2 b' / a",
         "fail exec::printf '1..2\\nok 1 a\\nnot ok 2 b' / b",
         "pass exec::printf '1..2\\nok 1 a' / a",
@@ -51,6 +51,20 @@ fn a_hang_a_flood_or_a_report_fails_one_test_and_the_next_still_runs() {
     finished
         .complains("nanosleep")
         .complains("the kernel reported");
+}
+
+#[test]
+fn too_much_tap_is_one_failure_and_the_next_test_gets_a_new_boot() {
+    let commands = [
+        "touch /tmp/used; yes ok 1 a | head -n 100001; sleep 99",
+        "test ! -e /tmp/used",
+    ];
+    let finished = finish(test(&commands, &["--timeout", "60"])).exits(1);
+    let results = finished.results();
+    let verdicts: Vec<_> = results.iter().take(3).map(|it| &it["verdict"]).collect();
+    assert_eq!(verdicts, ["fail", "pass"]);
+    assert!(results[0]["post_mortem"].is_null());
+    finished.complains("more than 100000 results");
 }
 
 #[test]

@@ -1,9 +1,11 @@
 //! The user's own tests: commands, kselftests and KUnit suites.
 
+mod kunit;
+
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use perfclock_protocol::{CommandSpec, Failure, Task};
+use perfclock_protocol::{CommandSpec, Failure};
 
 use super::{
     CheckResult, Verdict,
@@ -22,6 +24,7 @@ const DEFAULT_SECONDS: u32 = 300;
 /// For a collection whose `settings` have no limit.
 const LONGEST_SECONDS: u32 = 3600;
 const SKIP_STATUS: u8 = 4;
+const MAX_COMPLAINTS: usize = 20;
 const MAX_LABEL: usize = 60;
 
 /// Each field is the flag of that name.
@@ -106,52 +109,16 @@ impl Wanted {
     pub(super) fn suites(&self, launcher: &Launcher) -> Result<Vec<Test>> {
         let mut tests = Vec::new();
         for glob in &self.kunit {
-            let mut listing = kunit_boot(glob);
-            listing.boot_args.push("kunit.action=list".into());
-            let nothing = Files::new(launcher.kernel.arch);
-            // An ordinary boot settles the accelerator, and reports a kernel that cannot boot.
-            launcher.boot(&listing, &nothing, Task::Commands(Vec::new()))?;
-            let (_, console, _) =
-                launcher.watch_boot(&listing, launcher.deadline(DEFAULT_SECONDS))?;
-            let mut suites = listed_suites(&String::from_utf8_lossy(&console));
-            suites.dedup();
-            ensure!(
-                !suites.is_empty(),
-                "no KUnit test in this kernel matches `{glob}`; a glob is SUITE or SUITE.CASE, \
-                 and --config turns on what a test depends on"
-            );
-            let cases = glob.split_once('.').map_or("*", |(_, cases)| cases);
-            tests.extend(suites.iter().map(|suite| Test {
+            let suites = kunit::suites(glob, launcher)?.into_iter();
+            tests.extend(suites.map(|(suite, shape)| Test {
                 name: format!("kunit::{suite}"),
                 seconds: DEFAULT_SECONDS,
-                start: Start::Boot(kunit_boot(&format!("{suite}.{cases}"))),
+                start: Start::Boot(shape),
             }));
         }
         number_repeats(tests.iter_mut().map(|test| &mut test.name));
         Ok(tests)
     }
-}
-
-fn kunit_boot(glob: &str) -> Shape {
-    // Either would end the kernel's argument.
-    let glob = glob.replace(|c: char| c.is_whitespace() || c == '"', "?");
-    Shape {
-        boot_args: vec![format!(
-            "loglevel=7 kunit.enable=1 kunit.filter_glob={glob}"
-        )],
-        ..Shape::default()
-    }
-}
-
-/// The list is a line `SUITE.CASE` for each test, right after a KTAP header.
-fn listed_suites(console: &str) -> Vec<String> {
-    let listed = crate::text::regex(r"^(?:\[[^\]]*\] ?)*([\w -]+)\.\w+\s*$");
-    let lines = console
-        .lines()
-        .skip_while(|line| !line.contains("TAP version"));
-    lines
-        .filter_map(|line| Some(listed.captures(line)?[1].to_owned()))
-        .collect()
 }
 
 /// Fit for a name: one short line.
@@ -190,10 +157,12 @@ pub(super) fn judge(
         let path =
             &path[usize::from(suite.is_some() && path.first().map(String::as_str) == suite)..];
         let verdict = match outcome {
-            Outcome::ShortOfPlan(_) if path.is_empty() && status == Some(SKIP_STATUS) => continue,
+            Outcome::OffPlan(_) if path.is_empty() && status == Some(SKIP_STATUS) => continue,
             Outcome::Pass => Verdict::Pass,
             Outcome::Skip(why) => Verdict::Skip(why),
-            Outcome::Fail(why) | Outcome::ShortOfPlan(why) => Verdict::Fail(Failure::new(why)),
+            Outcome::Fail(why) | Outcome::BailOut(why) | Outcome::OffPlan(why) => {
+                Verdict::Fail(Failure::new(why))
+            }
         };
         match verdict {
             Verdict::Fail(failure) if path.is_empty() => complaints.push(failure.message),
@@ -210,6 +179,7 @@ pub(super) fn judge(
             }),
         }
     }
+    complaints.truncate(MAX_COMPLAINTS);
     number_repeats(results.iter_mut().map(|result| &mut result.name));
     match status {
         None | Some(0) => {}
