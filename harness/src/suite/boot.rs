@@ -7,9 +7,9 @@ use perfclock_protocol::{CheckRun, Event, Failure, Task};
 
 use super::{
     CheckResult, Update, Verdict, counters,
+    ledger::Printed,
     plan::{Action, Boot, Run},
-    tap::{self, Parser},
-    user_tests,
+    tap,
 };
 use crate::{
     payload::{Files, kselftest},
@@ -54,8 +54,8 @@ pub(super) fn run(
         tell(Update::Accepted(log.accepted))?;
 
         while let [run, rest @ ..] = remaining {
-            tell(Update::Started(run.name.clone()))?;
-            let (cases, mut whole, flooded) = watch(&mut session, run, &boot.files)?;
+            let printed = announce(run, tell)?;
+            let (cases, mut whole, flooded) = watch(&mut session, run, &boot.files, &printed)?;
             let log = session.take_log();
             file_log(&mut whole, &log);
             let cut_short = flooded || whole.post_mortem.is_some();
@@ -94,6 +94,20 @@ pub(super) fn run(
         }
     }
     Ok(())
+}
+
+fn unjudged(run: &Run) -> CheckResult {
+    CheckResult::new(&run.name, run.seed, Verdict::Pass)
+}
+
+fn announce(run: &Run, tell: &impl Fn(Update) -> Result<()>) -> Result<Printed> {
+    let printed = Printed::default();
+    tell(Update::Started(
+        run.place,
+        unjudged(run).into(),
+        printed.clone(),
+    ))?;
+    Ok(printed)
 }
 
 /// Only a guest that is `at_rest`, alive and with nothing left to run, is asked for its counters.
@@ -154,33 +168,40 @@ fn watch_boot(
     launcher: &Launcher,
     tell: &impl Fn(Update) -> Result<()>,
 ) -> Result<()> {
-    tell(Update::Started(run.name.clone()))?;
-    let started = Instant::now();
-    let (mut session, console, death) = launcher.watch_boot(&boot.shape, run.deadline)?;
+    let (printed, started) = (announce(run, tell)?, Instant::now());
+    let read = |bytes: &[u8]| {
+        let mut parser = printed.parser();
+        parser.feed(bytes);
+        !parser.is_flooded()
+    };
+    let (mut session, death) = launcher.watch_boot(&boot.shape, run.deadline, read)?;
+    let flooded = printed.parser().is_flooded();
     let mut whole = match death {
         Some(death) => died(&mut session, run, death)?,
-        None => {
-            tell(Update::Booted(session.hello().version.clone()))?;
-            CheckResult::new(&run.name, run.seed, Verdict::Pass)
-        }
+        None => unjudged(run),
     };
+    let at_rest = death.is_none() && !flooded;
+    if at_rest {
+        tell(Update::Booted(session.hello().version.clone()))?;
+    }
     whole.seconds = started.elapsed().as_secs_f64();
-    let mut parser = Parser::default();
-    parser.feed(&console);
-    let cases = user_tests::judge(&mut whole, parser.finish(), None);
+    let cases = printed.judge(&mut whole, None);
     if cases.is_empty() && whole.verdict == Verdict::Pass {
         whole.verdict = Verdict::Fail(Failure::new("the console has no result of it"));
     }
     let log = session.take_log();
     file_log(&mut whole, &log);
     tell(Update::Accepted(log.accepted))?;
-    count(&mut session, launcher, whole.post_mortem.is_none(), tell)?;
+    count(&mut session, launcher, at_rest, tell)?;
     tell(Update::Finished(run.place, together(cases, whole)))
 }
 
 /// A stall can upset a measurement or a watchdog, but it does not cause a crash or a WARN.
 fn a_stall_could_explain(results: &[CheckResult], log: &KernelLog) -> bool {
-    let is_watchdog = |report: &String| report.contains("stall") || report.contains("lockup");
+    let is_watchdog = |report: &String| {
+        let words = ["stall", "lockup", "LOCKUP", "non-responsive CSD lock"];
+        words.iter().any(|word| report.contains(word))
+    };
     results.iter().any(|result| result.failure().is_some())
         && log.report.as_ref().is_none_or(is_watchdog)
 }
@@ -191,16 +212,16 @@ fn watch(
     session: &mut Session,
     run: &Run,
     files: &Files,
+    printed: &Printed,
 ) -> Result<(Vec<CheckResult>, CheckResult, bool)> {
     session.take_longest_stall();
     session.forget_console();
     let started = Instant::now();
     let deadline = session.now() + run.deadline;
-    let (mut parser, mut output) = (Parser::default(), String::new());
-    let unjudged = || CheckResult::new(&run.name, run.seed, Verdict::Pass);
+    let mut output = String::new();
     let (mut whole, status) = loop {
-        if parser.is_flooded() {
-            break (unjudged(), None);
+        if printed.parser().is_flooded() {
+            break (unjudged(run), None);
         }
         let turn = match session.next(Some(deadline))? {
             // A command that never stops printing has a deadline too.
@@ -216,17 +237,17 @@ fn watch(
             Turn::Said(Event::CheckFinished(findings)) => {
                 break (CheckResult::found(&run.name, run.seed, findings), None);
             }
-            Turn::Said(Event::Stdout(bytes)) => parser.feed(&bytes),
-            Turn::Said(Event::Stderr(bytes)) => parser.remark(&bytes),
+            Turn::Said(Event::Stdout(bytes)) => printed.parser().feed(&bytes),
+            Turn::Said(Event::Stderr(bytes)) => printed.parser().remark(&bytes),
             Turn::Said(Event::Reaping) => {}
             Turn::Said(Event::Exited(status)) if kselftest::is_xfail(status, files)? => {
-                let mut whole = unjudged();
+                let mut whole = unjudged(run);
                 whole.notes.push(format!(
                     "the kernel's runner takes status {status} for an expected failure"
                 ));
                 break (whole, Some(0));
             }
-            Turn::Said(Event::Exited(status)) => break (unjudged(), Some(status)),
+            Turn::Said(Event::Exited(status)) => break (unjudged(run), Some(status)),
             Turn::Said(event) => return Err(Session::out_of_turn(&event)),
             Turn::Died(death) => break (died(session, run, death)?, None),
         }
@@ -236,8 +257,8 @@ fn watch(
         return Ok((Vec::new(), whole, false));
     }
     whole.output = output;
-    let flooded = parser.is_flooded();
-    let cases = user_tests::judge(&mut whole, parser.finish(), status);
+    let flooded = printed.parser().is_flooded();
+    let cases = printed.judge(&mut whole, status);
     Ok((cases, whole, flooded))
 }
 

@@ -2,13 +2,14 @@
 
 use std::{
     collections::BTreeMap,
+    mem,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Instant,
 };
 
 use perfclock_protocol::Failure;
 
-use super::{CheckResult, Report, Verdict};
+use super::{CheckResult, Report, Verdict, tap::Parser, user_tests};
 
 /// The name under which it is filed that a run did not reach its end.
 const RUN_CHECK: &str = "harness::run_is_complete";
@@ -23,6 +24,23 @@ pub(super) struct Entries {
     pub started: Option<Instant>,
     /// Each test's results, by its place in the report.
     pub results: BTreeMap<usize, Vec<CheckResult>>,
+    /// The tests that have started and not ended, likewise.
+    pub running: BTreeMap<usize, (CheckResult, Printed)>,
+}
+
+/// The TAP that a running test has printed so far.
+#[derive(Clone, Default)]
+pub(super) struct Printed(Arc<Mutex<Parser>>);
+
+impl Printed {
+    pub(super) fn parser(&self) -> MutexGuard<'_, Parser> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Takes the cases out, as [`user_tests::judge`] makes them.
+    pub(super) fn judge(&self, whole: &mut CheckResult, status: Option<u8>) -> Vec<CheckResult> {
+        user_tests::judge(whole, mem::take(&mut *self.parser()).finish(), status)
+    }
 }
 
 impl Ledger {
@@ -41,6 +59,11 @@ impl Ledger {
 
     /// The results so far, and a failure that keeps any reader from taking them for all.
     pub(crate) fn cut_short(&self, why: &str) -> Report {
+        let mut entries = self.entries();
+        for (place, (mut whole, printed)) in mem::take(&mut entries.running) {
+            (entries.results).insert(place, printed.judge(&mut whole, None));
+        }
+        drop(entries);
         let (mut report, verdict) = (self.report(), Verdict::Fail(Failure::new(why)));
         report.results.push(CheckResult::new(RUN_CHECK, 0, verdict));
         report

@@ -158,7 +158,8 @@ enum Update {
     Booted(String),
     /// The verdict on a boot log that has a report.
     BootFailed(Box<CheckResult>),
-    Started(String),
+    /// A test's place, its result with no verdict yet, and where its cases will gather.
+    Started(usize, Box<CheckResult>, ledger::Printed),
     Accepted(BTreeSet<String>),
     Finished(usize, Vec<CheckResult>),
     Counted(Counters),
@@ -192,6 +193,7 @@ fn carry_out(
         },
         started: Some(Instant::now()),
         results: plan.skipped,
+        running: Default::default(),
     };
     let mut gatherer = Gatherer {
         step: Step::start(format_args!("Running {total} check{plural}")),
@@ -249,14 +251,18 @@ impl<Show: FnMut(&CheckResult) -> Result<()>> Gatherer<'_, Show> {
             Update::BootFailed(result) => {
                 entries.results.entry(self.total).or_insert(vec![*result]);
             }
-            Update::Started(name) => {
+            Update::Started(place, whole, printed) => {
                 let done = entries.results.len().min(self.total);
                 self.step
-                    .update(format_args!("{done}/{} {name}", self.total));
+                    .update(format_args!("{done}/{} {}", self.total, whole.name));
+                entries.running.insert(place, (*whole, printed));
             }
             Update::Accepted(reports) => entries.about.accepted_reports.extend(reports),
             Update::Counted(counters) => entries.about.counters.push(counters),
-            Update::Finished(place, results) => _ = entries.results.insert(place, results),
+            Update::Finished(place, results) => {
+                entries.running.remove(&place);
+                entries.results.insert(place, results);
+            }
         }
         drop(entries);
         self.show_up_to(self.total)

@@ -136,7 +136,7 @@ impl<'a> Launcher<'a> {
     pub(crate) fn boot(&self, shape: &Shape, added: &Files, task: Task) -> Result<Session<'_>> {
         let attempt = |accel| {
             let mut session = self.start(shape, added, task.clone(), accel)?;
-            let Some(death) = session.await_hello(self.boot_deadline())? else {
+            let Some(death) = session.await_hello(self.boot_deadline(), |_| true)? else {
                 return Ok(session);
             };
             let never_started = death == Death::Hung && !session.is_in_the_kernel()?;
@@ -156,17 +156,21 @@ impl<'a> Launcher<'a> {
         Ok(session)
     }
 
-    /// For tests that the kernel runs before init: all that the console said, and how the guest
-    /// died if it did.
+    /// For tests that the kernel runs before init: returns how the guest died, if it did. `read`
+    /// gets all that the console says, until it returns false.
     pub(crate) fn watch_boot(
         &self,
         shape: &Shape,
         patience: Duration,
-    ) -> Result<(Session<'_>, Vec<u8>, Option<Death>)> {
+        mut read: impl FnMut(&[u8]) -> bool,
+    ) -> Result<(Session<'_>, Option<Death>)> {
         let nothing = (Files::new(self.kernel.arch), Task::Commands(Vec::new()));
         let mut session = self.start(shape, &nothing.0, nothing.1, self.accel())?;
-        let (console, death) = session.transcribe_boot(self.boot_deadline() + patience)?;
-        Ok((session, console, death))
+        let death = session.await_hello(self.boot_deadline() + patience, &mut read)?;
+        if matches!(death, None | Some(Death::Storm)) {
+            session.catch_up(read)?;
+        }
+        Ok((session, death))
     }
 
     fn start(&self, shape: &Shape, added: &Files, task: Task, accel: Accel) -> Result<Session<'_>> {

@@ -103,8 +103,8 @@ pub(crate) struct Session<'a> {
     stormed: bool,
     symbols: OnceCell<Symbols>,
     console: Vec<u8>,
-    /// All of the console, while that is wanted.
-    transcript: Option<Vec<u8>>,
+    /// The piece of it that came last.
+    last_console: Vec<u8>,
     /// Files for the whole console and the whole kernel log.
     records: Option<[File; 2]>,
 }
@@ -149,37 +149,48 @@ impl<'a> Session<'a> {
             stormed: false,
             symbols: OnceCell::new(),
             console: Vec::new(),
-            transcript: None,
+            last_console: Vec::new(),
             records: records
                 .transpose()
                 .context("cannot write the boot's logs")?,
         })
     }
 
-    /// Returns how the guest died, if it did.
-    pub(super) fn await_hello(&mut self, patience: Duration) -> Result<Option<Death>> {
-        match self.next(Some(patience))? {
-            Turn::Said(Event::Hello(hello)) => self.hello = Some(hello),
-            Turn::Said(event) => return Err(Self::out_of_turn(&event)),
-            Turn::Died(death) => return Ok(Some(death)),
-        }
-        Ok(None)
-    }
-
-    /// The same, with all that the console said until then.
-    pub(super) fn transcribe_boot(
+    /// Returns how the guest died, if it did. Meanwhile `read` gets all that the console says, and
+    /// can end the wait by returning false.
+    pub(super) fn await_hello(
         &mut self,
         patience: Duration,
-    ) -> Result<(Vec<u8>, Option<Death>)> {
-        self.transcript = Some(Vec::new());
-        let death = self.await_hello(patience)?;
-        // The port is read first, so the console may lag.
-        let mut seen = None;
-        while death.is_none() && seen != self.transcript.as_ref().map(Vec::len) {
-            seen = self.transcript.as_ref().map(Vec::len);
-            self.poll()?;
+        mut read: impl FnMut(&[u8]) -> bool,
+    ) -> Result<Option<Death>> {
+        loop {
+            let turn = self.poll()?;
+            if !read(&mem::take(&mut self.last_console)) {
+                return Ok(None);
+            }
+            match turn {
+                Some(Turn::Said(Event::Hello(hello))) => {
+                    self.hello = Some(hello);
+                    return Ok(None);
+                }
+                Some(Turn::Said(event)) => return Err(Self::out_of_turn(&event)),
+                Some(Turn::Died(death)) => return Ok(Some(death)),
+                None if self.is_past(patience) => return Ok(Some(Death::Hung)),
+                None => {}
+            }
         }
-        Ok((self.transcript.take().unwrap_or_default(), death))
+    }
+
+    /// The port is read first, so the console may lag. This hands `read` the rest.
+    pub(super) fn catch_up(&mut self, mut read: impl FnMut(&[u8]) -> bool) -> Result<()> {
+        let deadline = self.now() + LAST_WORDS;
+        loop {
+            self.poll()?;
+            let bytes = mem::take(&mut self.last_console);
+            if bytes.is_empty() || !read(&bytes) || self.now() > deadline {
+                return Ok(());
+            }
+        }
     }
 
     /// Whether a CPU is in the kernel, and not in firmware. It pauses the guest.
@@ -321,9 +332,7 @@ impl<'a> Session<'a> {
                 .context("cannot write the console's log")?;
         }
         self.console.extend_from_slice(bytes);
-        if let Some(transcript) = &mut self.transcript {
-            transcript.extend_from_slice(bytes);
-        }
+        self.last_console = bytes.into();
         if self.console.len() > 2 * CONSOLE_BYTES {
             self.console.drain(..self.console.len() - CONSOLE_BYTES);
         }

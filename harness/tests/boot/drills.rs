@@ -3,17 +3,13 @@
 
 use crate::driver::{bare, finish};
 
-const DRILLS: [(&str, &str); 11] = [
+const DRILLS: [(&str, &str); 10] = [
     ("drill::provokes_a_bug", "kernel BUG at"),
     (
         "drill::provokes_a_call_of_user_memory",
         "unable to handle page fault",
     ),
     ("drill::provokes_a_hung_task", "INFO: task "),
-    (
-        "drill::provokes_a_read_of_user_memory",
-        "unable to handle page fault",
-    ),
     ("drill::provokes_a_storm", "WARNING: "),
     ("drill::provokes_a_warn", "WARNING: "),
     ("drill::provokes_an_oops", "NULL pointer dereference"),

@@ -59,6 +59,23 @@ fn a_run_that_is_cut_short_keeps_its_results() {
 }
 
 #[test]
+fn a_test_that_is_cancelled_keeps_the_cases_that_it_printed() {
+    // The pipe to the host holds far less than this, so the case has been read when it is through.
+    let line = "echo ok 1 early; head -c 9000000 /dev/zero; echo SE\\NT >/dev/console; sleep 999";
+    let mut child = harness(&["test", "--console", "--exec", line, "--json"])
+        .spawn()
+        .unwrap();
+    read_until(child.stderr.as_mut().unwrap(), "SENT");
+    kill(pid(&child), Signal::SIGTERM).unwrap();
+    let verdicts = wait(child).verdicts();
+    assert!(
+        verdicts[0].starts_with("pass") && verdicts[0].ends_with(" / early"),
+        "{verdicts:?}"
+    );
+    assert_eq!(verdicts[1..], ["fail harness::run_is_complete"]);
+}
+
+#[test]
 fn a_reader_that_stops_after_one_line_ends_the_run_quietly() {
     let endless = [
         (&["run", "--quiet", "yes"][..], "y"),

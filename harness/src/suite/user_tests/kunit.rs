@@ -23,8 +23,13 @@ pub(super) fn suites(glob: &str, launcher: &Launcher) -> Result<Vec<(String, Sha
     let nothing = Files::new(launcher.kernel.arch);
     // An ordinary boot settles the accelerator, and reports a kernel that cannot boot.
     launcher.boot(&listing, &nothing, Task::Commands(Vec::new()))?;
-    let (mut session, console, death) =
-        launcher.watch_boot(&listing, launcher.deadline(DEFAULT_SECONDS))?;
+    let mut console = Vec::new();
+    let keep = |bytes: &[u8]| {
+        console.extend_from_slice(bytes);
+        true
+    };
+    let patience = launcher.deadline(DEFAULT_SECONDS);
+    let (mut session, death) = launcher.watch_boot(&listing, patience, keep)?;
     if let Some(death) = death {
         return Err(session.obituary(death, &format!("{death} while listing KUnit's tests")));
     }

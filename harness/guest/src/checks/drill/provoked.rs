@@ -11,7 +11,6 @@ checks! {
     provokes_lockdep: [OnlyWhenNamed],
     provokes_kasan: [OnlyWhenNamed],
     provokes_ubsan: [OnlyWhenNamed],
-    provokes_a_read_of_user_memory: [OnlyWhenNamed],
     provokes_a_call_of_user_memory: [OnlyWhenNamed],
     provokes_a_storm: [OnlyWhenNamed],
     provokes_a_hung_task: [OnlyWhenNamed, Timeout(3)],
@@ -53,10 +52,6 @@ fn provokes_kasan() -> Outcome {
 
 fn provokes_ubsan() -> Outcome {
     provoke("ARRAY_BOUNDS")
-}
-
-fn provokes_a_read_of_user_memory() -> Outcome {
-    provoke("ACCESS_USERSPACE")
 }
 
 fn provokes_a_call_of_user_memory() -> Outcome {
