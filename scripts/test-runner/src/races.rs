@@ -15,7 +15,17 @@ use crate::attempt::Attempt;
 pub(crate) const REPORT: &str = "KCSAN: data-race";
 
 /// Races in perf that are there without the series, with their sides in alphabetical order.
-const MAINLINES: &[[&str; 2]] = &[];
+const MAINLINES: &[[&str; 2]] = &[
+    // These read an event's state with no lock.
+    ["_perf_ioctl", "perf_event_set_state"],
+    ["perf_event_set_state", "perf_install_in_context"],
+    ["perf_event_set_state", "perf_read"],
+    // perf_mmap() updates an event's time with no lock.
+    ["ctx_sched_in", "perf_event_update_time"],
+    ["ctx_sched_out", "perf_event_update_time"],
+    ["perf_event_set_state", "perf_event_update_time"],
+    ["perf_event_update_time", "perf_event_update_time"],
+];
 
 pub(crate) fn judge(attempt: &mut Attempt, report: &Value) -> Result<()> {
     let (sh, target) = (&attempt.checkout.sh, attempt.step.target);
@@ -78,7 +88,7 @@ mod tests {
     #[test]
     fn a_race_is_ours_if_either_side_is_in_perfs_directory() {
         let core = "static u64 __perf_event_read_value(struct perf_event *event)\n{\n\
-                    \thrtimer_active(timer);\n}\nstatic void\nctx_sched_in(void)\n";
+                    \thrtimer_active(timer);\n}\nstatic void\nctx_sched_in(void)\nperf_read(void)\n";
         let patch = "\n+++ b/kernel/events/wallclock/core.c\n+static struct part *take(void)\n\
                      \n+++ b/kernel/sched/core.c\n+void elsewhere(void)\n";
         let code = core.to_owned() + &added_to_perf(patch);
@@ -88,6 +98,8 @@ mod tests {
             ("__schedule / ctx_sched_in", true),
             ("memset / take.isra.0", true),
             ("take+0x10/0x80", true),
+            ("perf_read / perf_event_set_state", false),
+            ("perf_read / take", true),
             ("elsewhere / hrtimer_active", false),
         ] {
             let race = format!("BUG: {REPORT} in {sides}");
