@@ -64,7 +64,8 @@ impl fmt::Display for State {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Gap {
-    /// Sampling was over its budget, so there is no IP, callchain, register or stack.
+    /// Sampling was over its budget or its rate, or the ring was nearly full. So there is no IP,
+    /// callchain, register or stack.
     Shed,
     /// The thread was waiting and the opener may not ptrace it, so there is no user side.
     Withheld,

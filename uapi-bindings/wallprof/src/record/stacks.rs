@@ -1,6 +1,6 @@
 //! Cuts a sample's copy of the stack down to the stack.
 //!
-//! The kernel reserves the full size in each sample, and copies on into whatever lies above.
+//! The kernel's copy includes the arguments, and above a coroutine's stack whatever lies there.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

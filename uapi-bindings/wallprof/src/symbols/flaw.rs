@@ -54,7 +54,8 @@ impl Flaw {
             ),
             Self::Shed => format!(
                 "marked {mark}, which the kernel left out to keep sampling within \
-                 kernel.perf_cpu_time_max_percent; record with a lower -F or --stack-size"
+                 kernel.perf_cpu_time_max_percent, or for want of room in a ring; \
+                 record with a lower -F or --stack-size"
             ),
         };
         Some(format!("{percent:.1}% of the time is in stacks {what}"))

@@ -6,6 +6,7 @@ use nix::errno::Errno;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use perfclock::attr::Notify;
+use perfclock::sys::bindings::PAUSE_OUTPUT;
 
 use crate::prelude::*;
 use crate::walltime::*;
@@ -14,6 +15,9 @@ checks! {
     full_ring_reports_its_loss: [VirtualTime],
     remote_sample_after_a_lost_record_keeps_its_tid: [VirtualTime],
     heartbeat_waits_for_room_in_the_ring: [VirtualTime],
+    heartbeat_goes_on_as_soon_as_there_is_room: [VirtualTime],
+    heartbeat_waits_for_a_paused_ring: [VirtualTime],
+    flush_into_a_small_ring_sheds_stacks_and_keeps_the_time: [VirtualTime],
     each_event_of_a_ring_signals_its_owner: [VirtualTime],
 }
 
@@ -114,6 +118,52 @@ fn heartbeat_waits_for_room_in_the_ring() -> Outcome {
         "samples in the ring"
     );
     let profile = recording.finish()?;
+    tids.iter()
+        .try_for_each(|&tid| profile.expect_whole_window(tid))
+}
+
+/// The ring holds a quarter of the samples of one beat.
+fn heartbeat_goes_on_as_soon_as_there_is_room() -> Outcome {
+    let recorder = Recorder::user_side(MS)?.ring(2 * ONE_PAGE);
+    let waiters = Waiters::start(120)?;
+    let tids = waiters.tids()?;
+    let mut recording = recorder.threads(&tids)?.start()?;
+    for _ in 0..75 {
+        sleep(20 * MS);
+        recording.drain()?;
+    }
+    let profile = recording.drain()?;
+    expect_eq!(
+        profile.tids().len(),
+        tids.len(),
+        "threads heard of after one beat"
+    );
+    (profile.slices.iter()).try_for_each(|slice| Mark::of(slice.tid).expect_in(slice))
+}
+
+fn heartbeat_waits_for_a_paused_ring() -> Outcome {
+    let waiter = Waiters::start(1)?;
+    let recording = Recorder::every(MS)?.thread(waiter.pid())?.start()?;
+    let event = recording.events()[0].as_fd().as_raw_fd();
+    for paused in [1, 0] {
+        // SAFETY: this request takes an integer.
+        Errno::result(unsafe { libc::ioctl(event, PAUSE_OUTPUT.into(), paused) })?;
+        sleep(2 * SECOND);
+    }
+    recording.finish()?.expect_whole_window(waiter.pid())
+}
+
+/// The stacks would fill the ring five times over.
+fn flush_into_a_small_ring_sheds_stacks_and_keeps_the_time() -> Outcome {
+    let recorder = Recorder::user_side(MS)?.with(|builder| builder.user_stack(4096));
+    let waiters = (0..40).map(|_| on_a_deep_stack(|| Waiters::start(1)));
+    let waiters = waiters.collect::<Result<Vec<_>, _>>()?;
+    let tids = Vec::from_iter(waiters.iter().map(Waiters::pid));
+    let recording = recorder.ring(8 * ONE_PAGE).threads(&tids)?.start()?;
+    sleep(100 * MS);
+    let profile = recording.finish()?;
+    let whole = profile.slices.iter().filter(|slice| slice.gap.is_none());
+    expect_in!(whole.count(), 5.., "samples that kept their stacks");
     tids.iter()
         .try_for_each(|&tid| profile.expect_whole_window(tid))
 }

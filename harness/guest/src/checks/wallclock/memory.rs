@@ -49,7 +49,8 @@ fn sample_twice(waiter: Waiters, stack_bytes: u16) -> anyhow::Result<[Slice; 2]>
     ])
 }
 
-/// Waits below four filled pages, after `change` has had the middle two.
+/// Waits below four filled pages, after `change` has had the middle two. Those must be zeros, and
+/// not what an earlier snapshot left, which may have been another user's.
 fn expect_hole(change: impl FnOnce(*mut libc::c_void) -> i32, gap: Option<Gap>) -> Outcome {
     #[repr(align(4096))]
     struct Frame([[u8; PAGE]; 4]);
@@ -61,6 +62,13 @@ fn expect_hole(change: impl FnOnce(*mut libc::c_void) -> i32, gap: Option<Gap>) 
         black_box(&frame);
         Ok(())
     })?;
+    // The kernel's buffer lives as long as this, and now holds a stack without zeros.
+    let stranger = on_a_deep_stack(|| {
+        let recorder = Recorder::every(MS)?.with(|builder| builder.user_stack(32 << 10));
+        let mut recording = recorder.thread(0)?.start()?;
+        sleep(5 * MS);
+        recording.disable().map(|_| recording)
+    })?;
     for slice in sample_twice(waiter, 32 << 10)? {
         let first = slice.stack.windows(PAGE).position(|w| w == [FILLING; PAGE]);
         let pages = slice.stack[first.context("the frame is missing")?..].chunks(PAGE);
@@ -69,7 +77,7 @@ fn expect_hole(change: impl FnOnce(*mut libc::c_void) -> i32, gap: Option<Gap>) 
         expect_eq!(pages, [FILLING, 0, 0, FILLING], "the pages in {slice}");
         expect_eq!(slice.gap, gap, "what {slice} says that it lacks");
     }
-    Ok(())
+    stranger.finish().map(drop)
 }
 
 fn untouched_pages_do_not_cost_the_frames_above() -> Outcome {

@@ -2,6 +2,8 @@
 
 mod blocked;
 mod counting;
+mod dumps;
+mod expiries;
 mod leftovers;
 mod lifetime;
 mod loss;

@@ -225,16 +225,16 @@ fn sample_rate_limit_loses_no_time() -> Outcome {
         .open(Target::thread(tid.cast_unsigned()))?;
     let profile = recorder.until_exit(subject)?;
 
-    // Besides the timer, each switch away and the exit can end a stretch.
-    let most = profile.window.length().end().div_ceil(10 * MS) + switches.read()?.value() + 1;
+    // The timer may be one sample ahead of the limit. Each switch away and the exit can end a stretch.
+    let most = profile.window.length().end().div_ceil(10 * MS) + switches.read()?.value() + 2;
     let running = profile
         .of(tid)
-        .filter(|slice| slice.state == State::Running)
+        .filter(|slice| slice.state == State::Running && slice.gap.is_none())
         .count() as u64;
     expect_in!(
         running,
         90..=most,
-        "running samples in a second, when 100 are allowed"
+        "running samples with an IP in a second, when 100 are allowed"
     );
     profile.expect_whole_window(tid)
 }
