@@ -164,11 +164,11 @@ struct MachineFlags {
     qemu_arg: Vec<OsString>,
 
     /// List, and do not fail for, a kernel report whose first line matches this regular expression
-    #[arg(long, value_name = "REGEX", value_parser = Regex::new)]
+    #[arg(long, value_name = "REGEX", value_parser = parse_pattern)]
     accept_report: Vec<Regex>,
 
     /// Take a line of the kernel's that matches this regular expression for a report
-    #[arg(long, value_name = "REGEX", value_parser = Regex::new)]
+    #[arg(long, value_name = "REGEX", value_parser = parse_pattern)]
     report_pattern: Vec<Regex>,
 
     /// Wait for gdb before booting, and keep no deadlines
@@ -379,6 +379,15 @@ impl From<UserTestFlags> for suite::Wanted {
 pub(super) fn parse_size(text: &str) -> Result<u64, parse_size::Error> {
     // As in du and df, K, M and G are powers of 1024.
     parse_size::Config::new().with_binary().parse_size(text)
+}
+
+/// An unset variable in a script would otherwise excuse every report, or make one of each line.
+fn parse_pattern(text: &str) -> Result<Regex> {
+    ensure!(
+        !text.is_empty(),
+        "it is empty; to match every line, give `.`"
+    );
+    Ok(Regex::new(text)?)
 }
 
 fn parse_disk(text: &str) -> Result<u64> {

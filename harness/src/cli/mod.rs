@@ -269,9 +269,11 @@ impl Command {
             } => {
                 let outputs = Outputs::from(reports);
                 let options = suite.options(outputs.artifacts.clone());
-                let mut target = target.resolve()?;
-                (target.build.profiles).extend(outputs.coverage.then_some(Profile::Coverage));
-                commands::test(&target, &options, &outputs, flags::rerun(matches))
+                let target = target.resolve().map(|mut target| {
+                    (target.build.profiles).extend(outputs.coverage.then_some(Profile::Coverage));
+                    target
+                });
+                commands::test(target, &options, &outputs, flags::rerun(matches))
             }
             Self::Run { command, flags } => flags.execute(&command, false),
             Self::Shell(flags) => flags.execute(&["sh".into()], true),

@@ -63,14 +63,16 @@ pub(crate) fn list(target: &Target, options: &Options) -> Result<Exit> {
     Ok(Exit::PASSED)
 }
 
+/// A `target` that is in error must not leave an earlier run's reports standing either.
 pub(crate) fn test(
-    target: &Target,
+    target: Result<Target>,
     options: &Options,
     outputs: &Outputs,
     rerun: Rerun,
 ) -> Result<Exit> {
     let mut reporter = Reporter::open(outputs, rerun)?;
-    test_and_report(target, options, outputs, &mut reporter)
+    target
+        .and_then(|target| test_and_report(&target, options, outputs, &mut reporter))
         .inspect_err(|error| reporter.cut_short(error))
 }
 

@@ -21,6 +21,11 @@ pub(super) struct Revision(u32, u32);
 
 impl Revision {
     pub(super) const FIRST: Self = Self(1, 0);
+
+    /// Then it may as well name a kernel, as in a backport's `v6.12`.
+    pub(super) fn has_a_point(self) -> bool {
+        self.1 > 0
+    }
 }
 
 impl fmt::Display for Revision {

@@ -59,8 +59,9 @@ impl Ledger {
 
     /// The results so far, and a failure that keeps any reader from taking them for all.
     pub(crate) fn cut_short(&self, why: &str) -> Report {
-        let mut entries = self.entries();
+        let (mut entries, mut why) = (self.entries(), why.to_owned());
         for (place, (mut whole, printed)) in mem::take(&mut entries.running) {
+            why += &format!("\n{} was running", whole.name);
             (entries.results).insert(place, printed.judge(&mut whole, None));
         }
         drop(entries);

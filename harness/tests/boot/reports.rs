@@ -7,6 +7,17 @@ use quick_xml::events::Event;
 use crate::driver::{IMAGE, bare, finish, harness, text};
 
 #[test]
+fn a_mistake_in_the_flags_leaves_no_earlier_report_standing() {
+    let report = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&report, "an earlier pass").unwrap();
+    let mut command = harness(&["test", "--target", "none-such", "--json"]);
+    command.arg(report.path());
+    finish(command).exits(2);
+    let written = std::fs::read_to_string(&report).unwrap();
+    assert!(written.contains("there is no target"), "{written}");
+}
+
+#[test]
 fn every_format_tells_the_same_story() {
     let dir = tempfile::tempdir().unwrap();
     let mut command = harness(&[

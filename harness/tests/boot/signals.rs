@@ -67,7 +67,7 @@ fn a_test_that_is_cancelled_keeps_the_cases_that_it_printed() {
         .unwrap();
     read_until(child.stderr.as_mut().unwrap(), "SENT");
     kill(pid(&child), Signal::SIGTERM).unwrap();
-    let verdicts = wait(child).verdicts();
+    let verdicts = wait(child).prints("... was running").verdicts();
     assert!(
         verdicts[0].starts_with("pass") && verdicts[0].ends_with(" / early"),
         "{verdicts:?}"

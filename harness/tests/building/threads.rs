@@ -265,3 +265,23 @@ fn a_gzipped_mailbox_is_read_alone_and_in_a_directory() {
         apply(&sandbox, "dir").exits(2, &["u.mbox", complaint]);
     }
 }
+
+#[test]
+fn a_strangers_reply_replaces_nothing_whatever_its_version() {
+    expect_after(
+        V1,
+        &[("s a1 stranger [PATCH v3] Something else", "a1 a2 a3")],
+    );
+    expect_after(
+        "a - author [PATCH] One",
+        &[("s a stranger [PATCH v6.12] One", "a")],
+    );
+}
+
+#[test]
+fn a_retitled_reply_that_may_replace_one_patch_or_all_stops_the_run() {
+    let sandbox = Sandbox::new();
+    let reply = "r a2 reviewer Re: [PATCH 2/3] Two\nb r author [PATCH v2] Better";
+    sandbox.write("t.mbox", mails(&format!("{V1}{reply}")).concat());
+    apply(&sandbox, "t.mbox").exits(2, &["Better\" may replace one patch of", "in a directory"]);
+}

@@ -19,7 +19,7 @@ use super::{
 use crate::text::printable;
 
 /// Part of a mailbox's key in the cache. Change it whenever the same mails would give other patches.
-pub(super) const RULES: &str = "mailbox 1";
+pub(super) const RULES: &str = "mailbox 2";
 
 /// Missing patches to name.
 const SHOWN: usize = 20;

@@ -5,6 +5,8 @@ use anyhow::{Result, bail};
 use super::{round::Round, threads::Threads};
 use crate::text::printable;
 
+const REMEDY: &str = "save the patches that you mean in a directory, one to a file";
+
 pub(super) struct Work {
     /// Oldest first. Never empty.
     pub rounds: Vec<Round>,
@@ -67,8 +69,15 @@ fn role(threads: &Threads, works: &[Work], round: &Round) -> Result<Role> {
     let (work, last) = (&works[index], works[index].last());
     let is_newer = work.rounds.iter().all(|r| r.revision < round.revision);
     let from_another = !threads.same_sender(head, last.head());
-    if from_another && !is_newer && threads.same_thread(head, last.head()) {
+    let takes_over = is_newer && alike.is_some() && !round.revision.has_a_point();
+    if from_another && !takes_over && threads.same_thread(head, last.head()) {
         return Ok(Role::Proposal);
+    }
+    let subjects = || [last.head(), head].map(|mail| printable(&threads.mails[mail].subject));
+    let answers_a_patch = last.patches().any(|patch| threads.answers(head, patch));
+    if is_newer && alike.is_none() && round.total == 1 && last.total > 1 && answers_a_patch {
+        let [series, patch] = subjects();
+        bail!("\"{patch}\" may replace one patch of \"{series}\", or all of them; {REMEDY}")
     }
     let leaves_rfc = is_rfc(threads, last) && !is_rfc(threads, round);
     let follows_review = (threads.parent(head)).is_some_and(|mail| threads.mails[mail].tags.reply);
@@ -83,10 +92,10 @@ fn role(threads: &Threads, works: &[Work], round: &Round) -> Result<Role> {
         (1, 1) => Role::Unrelated,
         (1, _) => Role::Proposal,
         _ => {
-            let [a, b] = [last.head(), head].map(|mail| printable(&threads.mails[mail].subject));
+            let [a, b] = subjects();
             bail!(
                 "one thread has both \"{a}\" and \"{b}\", and the second is not marked as a later \
-                 version; save the patches that you mean in a directory, one to a file"
+                 version; {REMEDY}"
             )
         }
     })

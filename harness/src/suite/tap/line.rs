@@ -97,6 +97,7 @@ impl<'a> Line<'a> {
 impl<'a> Point<'a> {
     fn read(text: &'a str) -> Option<Self> {
         let (ok, rest) = match first_word(text) {
+            ("ok", rest) if is_proves_time(rest) => return None,
             ("ok", rest) => (true, rest),
             ("not", rest) => match first_word(rest) {
                 ("ok" | "ok:", rest) => (false, rest),
@@ -153,6 +154,12 @@ impl<'a> Point<'a> {
     }
 }
 
+/// `prove --timer` ends each file with a line such as `ok  653 ms ( 0.00 usr ...)`.
+fn is_proves_time(text: &str) -> bool {
+    let unit = first_word(text).1;
+    unit.starts_with("ms (") && unit.contains(" usr ")
+}
+
 fn split_directive(text: &str, ok: bool) -> (&str, &str) {
     let mut wanted = &DIRECTIVES[..];
     for (index, _) in text.match_indices('#') {
@@ -163,7 +170,20 @@ fn split_directive(text: &str, ok: bool) -> (&str, &str) {
             continue;
         }
         let directive = after.trim_start();
-        if (wanted.iter()).any(|word| starts_in_any_case(directive, word)) {
+        // Only a whole word excuses a failure: `#todolist` and `# skip_list` are part of a name.
+        let is_letter = |c: char| c.is_alphanumeric() || c == '_';
+        let whole = directive
+            .split(|c| !is_letter(c))
+            .next()
+            .unwrap_or_default();
+        let is_meant = |word: &&str| match *word {
+            "skip" if !ok => ["skip", "skipped"]
+                .iter()
+                .any(|it| whole.eq_ignore_ascii_case(it)),
+            "todo" | "xfail" => whole.eq_ignore_ascii_case(word),
+            _ => starts_in_any_case(directive, word),
+        };
+        if wanted.iter().any(is_meant) {
             return (before, directive);
         }
         // A later `#` excuses no failure. But few escape their names, and a skip is no pass.

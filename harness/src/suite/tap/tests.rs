@@ -359,3 +359,22 @@ fn passes_give_up_their_output_before_failures_do() {
     assert_eq!(kept(false) >> 20, 16);
     assert_eq!((kept(false) + kept(true)) >> 20, 32);
 }
+
+#[test]
+fn only_a_whole_word_excuses_a_failure() {
+    check(&[
+        ("not ok 1 a #todolist", "Fa a #todolist"),
+        ("not ok 1 a #xfailure", "Fa a #xfailure"),
+        ("not ok 1 a # skip_list", "Fa a # skip_list"),
+        ("not ok 1 a # TODO: later", "Pa a"),
+        ("not ok 1 a # Skipped: no disk", "Sk a"),
+    ]);
+}
+
+#[test]
+fn the_time_that_prove_prints_is_no_result() {
+    check(&[(
+        "1..1\nok 1 a\nok      653 ms ( 0.00 usr  0.00 sys)\n",
+        "Pa a",
+    )]);
+}
