@@ -54,7 +54,7 @@ impl Flaw {
             ),
             Self::Shed => format!(
                 "marked {mark}, which the kernel left out to keep sampling within \
-                 kernel.perf_cpu_time_max_percent, or for want of room in a ring; \
+                 kernel.perf_cpu_time_max_percent, for want of room, or after a late timer; \
                  record with a lower -F or --stack-size"
             ),
         };

@@ -110,6 +110,12 @@ impl Folded {
         self.with("")
     }
 
+    /// Without the samples that the kernel gave no stack.
+    pub(crate) fn without_shed(mut self) -> Self {
+        self.nanoseconds.remove("[shed]");
+        self
+    }
+
     /// The share of the time, in percent, whose stacks have no mark of a flaw.
     pub(crate) fn whole(&self) -> f64 {
         let marks = [

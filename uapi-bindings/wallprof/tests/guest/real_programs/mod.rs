@@ -20,9 +20,11 @@ fn run(programs: &Path, script: &str) -> Files {
     )
 }
 
+/// These guests run in real time, where an emulator's timer can fire after the thread has moved
+/// on. The kernel then sheds the stack, which says nothing of unwinding.
 #[track_caller]
 fn assert_whole(files: &Files, recording: &str) -> Folded {
-    let folded = Folded::of(&files.path(recording), &[]);
+    let folded = Folded::of(&files.path(recording), &[]).without_shed();
     println!("{recording}: {:.2}% whole", folded.whole());
     assert!(folded.whole() >= 99.0, "{recording}:\n{folded}");
     folded
@@ -176,7 +178,7 @@ fn stacks_in_waits_equal_those_of_eu_stack() {
 
 #[test]
 #[ignore = "boots a guest"]
-fn at_least_99_percent_of_the_time_has_a_whole_stack() {
+fn at_least_99_percent_of_the_stacks_are_whole() {
     need(&["redis-server", "go", "openssl"]);
     let programs = scratch("workers");
     shell(
