@@ -17,7 +17,10 @@ pub(crate) const REPORT: &str = "KCSAN: data-race";
 /// Races in perf that are there without the series, with their sides in alphabetical order.
 const MAINLINES: &[[&str; 2]] = &[
     // These read an event's state with no lock.
+    ["__do_sys_perf_event_open", "perf_event_set_state"],
     ["_perf_ioctl", "perf_event_set_state"],
+    ["inherit_event", "perf_event_set_state"],
+    ["perf_event_release_kernel", "perf_event_set_state"],
     ["perf_event_set_state", "perf_install_in_context"],
     ["perf_event_set_state", "perf_read"],
     // perf_mmap() updates an event's time with no lock.
