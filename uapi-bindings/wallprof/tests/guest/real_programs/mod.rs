@@ -195,7 +195,7 @@ fn at_least_99_percent_of_the_stacks_are_whole() {
          record openssl openssl speed -seconds 1 -bytes 8192 sha256 sha512 rsa2048
          record rust mutex
          record go in_go 1s
-         redis-server --port 0 --unixsocket /tmp/redis >/dev/null & pid=$!
+         redis-server --save '' --port 0 --unixsocket /tmp/redis >/dev/null & pid=$!
          until [ -e /tmp/redis ]; do sleep 0.1; done
          wallprof record -p $pid -o redis -- redis-benchmark -s /tmp/redis -n 3000 -t set,get >/dev/null
          kill $pid",
