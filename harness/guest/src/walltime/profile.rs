@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use super::{MS, Slice, Span, State};
+use super::{Gap, MS, Slice, Span, State};
 use crate::prelude::*;
 
 pub(crate) struct Profile {
@@ -41,6 +41,13 @@ impl Phase {
 impl Profile {
     pub(crate) fn of(&self, tid: i32) -> impl Iterator<Item = &Slice> {
         self.slices.iter().filter(move |slice| slice.tid == tid)
+    }
+
+    /// All but the running time that the timer was held back for, which has no stack. On a slow
+    /// kernel, that happens whenever two expiries lie close together.
+    pub(crate) fn seen(&self) -> impl Iterator<Item = &Slice> {
+        let missed = |slice: &Slice| (slice.state, slice.gap) == (State::Running, Some(Gap::Shed));
+        self.slices.iter().filter(move |slice| !missed(slice))
     }
 
     pub(crate) fn tids(&self) -> BTreeSet<i32> {

@@ -82,8 +82,8 @@ extern "C" fn record_a_sleep() {
 
 fn expect_only_its_own_stack() -> Outcome {
     let profile = RECORDED.lock().unwrap().take().context("it never ran")??;
-    expect!(!profile.slices.is_empty(), "expected a sample");
-    for slice in &profile.slices {
+    expect!(profile.seen().next().is_some(), "expected a sample");
+    for slice in profile.seen() {
         expect!(holds(slice, OWN), "{slice} lacks the outermost frame");
         expect!(
             !holds(slice, SECRET.as_bytes()),

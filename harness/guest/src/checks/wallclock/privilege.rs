@@ -67,7 +67,7 @@ fn expect_user_side_only(recorder: Recorder) -> Outcome {
     sleep(50 * MS);
     let profile = recording.finish()?;
 
-    for slice in &profile.slices {
+    for slice in profile.seen() {
         expect_eq!(
             slice.mode,
             CpuMode::User,
@@ -91,11 +91,8 @@ fn expect_user_side_only(recorder: Recorder) -> Outcome {
             "interrupt registers of {slice}"
         );
     }
-    expect_in!(
-        profile.time_in(busy.pid(), State::Running),
-        1..,
-        "nanoseconds running"
-    );
+    let ran = profile.seen().any(|slice| slice.state == State::Running);
+    expect!(ran, "expected a stack of the running thread");
     profile.expect_whole_window(busy.pid())?;
     profile.expect_whole_window(blocked.pid())?;
     profile
