@@ -14,20 +14,36 @@ use crate::attempt::Attempt;
 
 pub(crate) const REPORT: &str = "KCSAN: data-race";
 
-/// Races in perf that are there without the series, with their sides in alphabetical order.
-const MAINLINES: &[[&str; 2]] = &[
+/// Races in perf that are there without the series: a function, and those that it may race with.
+const MAINLINES: &[(&str, &[&str])] = &[
     // These read an event's state with no lock.
-    ["__do_sys_perf_event_open", "perf_event_set_state"],
-    ["_perf_ioctl", "perf_event_set_state"],
-    ["inherit_event", "perf_event_set_state"],
-    ["perf_event_release_kernel", "perf_event_set_state"],
-    ["perf_event_set_state", "perf_install_in_context"],
-    ["perf_event_set_state", "perf_read"],
-    // perf_mmap() updates an event's time with no lock.
-    ["ctx_sched_in", "perf_event_update_time"],
-    ["ctx_sched_out", "perf_event_update_time"],
-    ["perf_event_set_state", "perf_event_update_time"],
-    ["perf_event_update_time", "perf_event_update_time"],
+    (
+        "perf_event_set_state",
+        &[
+            "__do_sys_perf_event_open",
+            "_perf_ioctl",
+            "inherit_event",
+            "perf_event_alloc",
+            "perf_event_release_kernel",
+            "perf_event_set_output",
+            "perf_event_update_userpage",
+            "perf_fasync",
+            "perf_install_in_context",
+            "perf_mmap",
+            "perf_poll",
+            "perf_read",
+        ],
+    ),
+    // perf_mmap() updates an event's time with no lock, and then copies it to the user page.
+    ("perf_event_update_time", TIME_WRITERS),
+    ("perf_event_update_userpage", TIME_WRITERS),
+];
+
+const TIME_WRITERS: &[&str] = &[
+    "ctx_sched_in",
+    "ctx_sched_out",
+    "perf_event_set_state",
+    "perf_event_update_time",
 ];
 
 pub(crate) fn judge(attempt: &mut Attempt, report: &Value) -> Result<()> {
@@ -74,14 +90,15 @@ fn functions_in(code: &str) -> Result<BTreeSet<&str>> {
 fn is_ours(race: &str, functions: &BTreeSet<&str>) -> bool {
     let (_, sides) = race.split_once(" in ").unwrap_or_default();
     // The compiler's copies end in `.isra.0` and the like, and a lone side has an offset.
-    let mut sides = Vec::from_iter(
+    let sides = Vec::from_iter(
         sides
             .split(" / ")
             .filter_map(|it| it.split(['.', '+']).next()),
     );
-    sides.sort_unstable();
     let is_perfs = |side: &&str| functions.contains(side) || side.contains("sys_perf_event_open");
-    sides.iter().any(is_perfs) && !MAINLINES.iter().any(|known| known[..] == sides)
+    let is_listed = |a, b| (MAINLINES.iter()).any(|known| known.0 == a && known.1.contains(&b));
+    let is_mainlines = matches!(sides[..], [a, b] if is_listed(a, b) || is_listed(b, a));
+    sides.iter().any(is_perfs) && !is_mainlines
 }
 
 #[cfg(test)]
