@@ -145,7 +145,8 @@ pub(crate) fn run(request: &Request) -> Result<Exit> {
         if job::require([&*gcc]).is_ok() {
             let recipe = request.recipe(variant.machine)?;
             for (suffix, step) in posting_ends(&series, &steps) {
-                let problems = check.variant(&recipe, variant, step);
+                let is_last = suffix.is_empty();
+                let problems = check.variant(&recipe, variant, step, request.link && is_last);
                 tally.record(&format!("{title}{suffix}"), problems)?;
             }
         } else {
@@ -252,7 +253,13 @@ impl Check {
         Ok(())
     }
 
-    fn variant(&self, recipe: &Recipe, variant: &Variant, step: &Applied) -> Result<Vec<String>> {
+    fn variant(
+        &self,
+        recipe: &Recipe,
+        variant: &Variant,
+        step: &Applied,
+        link: bool,
+    ) -> Result<Vec<String>> {
         let is_old = |option: &&(&str, &str)| option.0 != "PERF_WALLCLOCK";
         let old_options: Vec<_> = variant.options.iter().filter(is_old).copied().collect();
         let (label, link_label) = match variant.machine {
@@ -279,7 +286,7 @@ impl Check {
         } else {
             Outcome::default()
         };
-        if self.link {
+        if link {
             compiler.label = link_label;
             compiler.link(&step.tree, variant.title)?;
         }
