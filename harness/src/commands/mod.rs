@@ -27,6 +27,7 @@ use crate::{
     suite::{Expected, Options, Suite, Totals},
     target::{Build, Target},
     target_table::TargetTable,
+    vm::parallel_qemu,
 };
 
 /// What `build` is to come up with.
@@ -97,7 +98,8 @@ fn test_and_report(
              and --exec, --kselftest and --kunit run tests of your own",
         );
     }
-    reporter.start(&kernel, target.machine.qemu.as_deref())?;
+    let qemu = parallel_qemu::Chosen::new(&target.machine, kernel.arch);
+    reporter.start(&kernel, qemu.program())?;
     let ledger = reporter.ledger();
     let mut report =
         suite.run_watched(&kernel, &target.machine, &ledger, |it| reporter.show(it))?;

@@ -15,7 +15,7 @@ use super::{
     Death, Session,
     accelerator::{Accelerator, NeverStarted},
     guest_setup::GuestSetup,
-    parallel_qemu::{self, Backport},
+    parallel_qemu::Chosen,
     session::Setting,
 };
 use crate::{
@@ -57,7 +57,7 @@ pub(crate) struct Launcher<'a> {
     pub options: Option<BTreeSet<String>>,
     setup: GuestSetup<'a>,
     accelerator: Accelerator,
-    backport: Option<Backport>,
+    qemu: Chosen,
     boots: AtomicUsize,
     cancelled: AtomicBool,
 }
@@ -74,13 +74,6 @@ impl<'a> Launcher<'a> {
             "--append takes at most {MAX_APPENDED} bytes"
         );
         let accelerator = Accelerator::choose(machine, kernel.arch)?;
-        let mut backport = None;
-        if accelerator.current() == Accel::Mttcg && machine.qemu.is_none() {
-            match parallel_qemu::obtain(kernel.arch) {
-                Ok(found) => backport = found,
-                Err(error) => progress::warn_once(format!("{error:#}")),
-            }
-        }
         let options = kernel.options("y");
         let takes_turns = matches!(accelerator.current(), Accel::Tcg | Accel::Icount);
         if takes_turns && options.as_ref().is_some_and(|it| it.contains("KCSAN")) {
@@ -93,7 +86,7 @@ impl<'a> Launcher<'a> {
             machine,
             log_dir,
             options,
-            backport,
+            qemu: Chosen::new(machine, kernel.arch),
             setup: GuestSetup::new(kernel, machine)?,
             accelerator,
             boots: AtomicUsize::new(0),
@@ -125,11 +118,6 @@ impl<'a> Launcher<'a> {
     /// The accelerator of boots in real time, unless `--icount` rules those out.
     pub(crate) fn accel(&self) -> Accel {
         self.accelerator.current()
-    }
-
-    fn qemu(&self) -> Option<&Path> {
-        let backport = self.backport.as_ref().map(|it| it.program.as_path());
-        backport.or(self.machine.qemu.as_deref())
     }
 
     /// Returns once the guest has proved which kernel it runs. The job is then under way.
@@ -246,7 +234,7 @@ impl<'a> Launcher<'a> {
         boot_args.extend(shape.boot_args.iter().chain(&self.machine.append).cloned());
         Spec {
             arch: self.kernel.arch,
-            program: self.qemu().map(Into::into),
+            program: self.qemu.program().map(Into::into),
             kernel: self.kernel.image.clone(),
             boot_args,
             accel,

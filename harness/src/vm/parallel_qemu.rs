@@ -6,17 +6,45 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use perfclock_qemu::{Arch, banner};
 
-use crate::host::{
-    cache::{Cache, Entry, Shelf},
-    debian::{self, Package},
+use crate::{
+    host::{
+        cache::{Cache, Entry, Shelf},
+        debian::{self, Package},
+    },
+    progress,
+    target::{AccelChoice, Machine},
 };
 
 const FIT_VERSION: u32 = 10;
 
 /// One from Debian's backports. It uses the firmware and the libraries of the host's.
 pub(crate) struct Backport {
-    pub program: PathBuf,
+    program: PathBuf,
     _entry: Entry,
+}
+
+/// The QEMU that boots a machine.
+pub(crate) struct Chosen {
+    given: Option<PathBuf>,
+    backport: Option<Backport>,
+}
+
+impl Chosen {
+    pub(crate) fn new(machine: &Machine, arch: Arch) -> Self {
+        let is_needed = machine.accel == AccelChoice::Mttcg && machine.qemu.is_none();
+        let warn = |error: &_| progress::warn_once(format!("{error:#}"));
+        let backport = is_needed.then(|| obtain(arch).inspect_err(warn).ok().flatten());
+        Self {
+            given: machine.qemu.clone(),
+            backport: backport.flatten(),
+        }
+    }
+
+    /// `None` for the host's own.
+    pub(crate) fn program(&self) -> Option<&Path> {
+        let backport = self.backport.as_ref().map(|it| it.program.as_path());
+        backport.or(self.given.as_deref())
+    }
 }
 
 fn is_fit(arch: Arch, program: Option<&Path>) -> bool {
