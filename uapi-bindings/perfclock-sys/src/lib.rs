@@ -123,5 +123,6 @@ pub mod ioctls {
         PAUSE_OUTPUT(u32);
         QUERY_BPF(*mut perf_event_query_bpf);
         MODIFY_ATTRIBUTES(*mut perf_event_attr);
+        FLUSH(c_uint);
     }
 }

@@ -131,6 +131,14 @@ impl Event {
         self.ioctl("disable the event", Request::Disable)
     }
 
+    /// Has a wallclock event report the waits that are still going on, and go on sampling. They are
+    /// in the ring when this returns. With an event for each CPU, flush them all.
+    ///
+    /// It works where [`Support::waits`](crate::Support::waits) says so.
+    pub fn flush(&self) -> Result<()> {
+        self.ioctl("flush the event", Request::Flush)
+    }
+
     /// Sets the count to zero.
     pub fn reset(&self) -> Result<()> {
         self.ioctl("reset the event", Request::Reset)

@@ -14,6 +14,8 @@ pub struct Support {
     pub wallclock: bool,
     /// Whether [`Builder::wakers`] works.
     pub wakers: bool,
+    /// Whether [`Builder::waits`] and [`Event::flush`](crate::Event::flush) work.
+    pub waits: bool,
     /// Whether this process may observe kernel code. If not, use [`Builder::exclude_kernel`].
     pub kernel_access: bool,
 }
@@ -28,7 +30,8 @@ impl Support {
         Ok(Self {
             second_clock: !lacks_second_clock(),
             wallclock: wallclock::pmu_type().is_ok(),
-            wakers: wallclock::has_wakers(),
+            wakers: wallclock::has_format("wakers"),
+            waits: wallclock::has_format("waits"),
             kernel_access: dummy.open(Target::this_thread()).is_ok(),
         })
     }

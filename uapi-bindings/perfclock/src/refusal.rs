@@ -51,14 +51,14 @@ pub(crate) fn explain(
             "this kernel lacks PERF_SAMPLE_CLOCK: boot one built with the perfclock patches",
         )
         .caused_by(source),
-        libc::EINVAL if asks_for_wakers(attr) && !wallclock::has_wakers() => Error::new(
-            ErrorKind::MissingFeature,
-            "this kernel's wallclock PMU lacks wakers: boot one with newer perfclock patches",
-        )
-        .caused_by(source),
-        libc::EINVAL => match invalid_value(attr) {
-            Some(cause) => explained(ErrorKind::Invalid, &cause),
-            None => Error::os(ACTION, source),
+        libc::EINVAL => match (missing_wallclock_format(attr), invalid_value(attr)) {
+            (Some(name), _) => Error::new(
+                ErrorKind::MissingFeature,
+                format!("this kernel's wallclock PMU lacks {name}: boot one with newer perfclock patches"),
+            )
+            .caused_by(source),
+            (_, Some(cause)) => explained(ErrorKind::Invalid, &cause),
+            (None, None) => Error::os(ACTION, source),
         },
         libc::EACCES | libc::EPERM => {
             explained(ErrorKind::Permission, &missing_permission(attr, pid))
@@ -99,10 +99,14 @@ fn is_wallclock(attr: &Attr) -> bool {
     wallclock::pmu_type().is_ok_and(|pmu| pmu == attr.raw().type_)
 }
 
-fn asks_for_wakers(attr: &Attr) -> bool {
-    // SAFETY: all members of this union are integers of one size.
-    let config1 = unsafe { attr.raw().__bindgen_anon_3.config1 };
-    is_wallclock(attr) && config1 & u64::from(abi::PERF_WALLCLOCK_WAKERS) != 0
+fn missing_wallclock_format(attr: &Attr) -> Option<&'static str> {
+    let formats = [
+        ("wakers", abi::PERF_WALLCLOCK_WAKERS),
+        ("waits", abi::PERF_WALLCLOCK_WAITS),
+    ];
+    let is_asked_for = |bit| is_wallclock(attr) && attr.config1() & u64::from(bit) != 0;
+    let is_missing = |&(name, bit): &_| is_asked_for(bit) && !wallclock::has_format(name);
+    formats.into_iter().find(is_missing).map(|(name, _)| name)
 }
 
 fn asks_for_tracing_hardware(attr: &Attr) -> bool {

@@ -43,6 +43,7 @@ pub(crate) fn perf_event_open(
 pub(crate) enum Request<'a> {
     Enable,
     Disable,
+    Flush,
     Reset,
     SetOutput(BorrowedFd<'a>),
 }
@@ -54,6 +55,7 @@ pub(crate) fn ioctl(event: BorrowedFd<'_>, request: Request<'_>) -> io::Result<(
         match request {
             Request::Enable => ioctls::ENABLE(fd, 0),
             Request::Disable => ioctls::DISABLE(fd, 0),
+            Request::Flush => ioctls::FLUSH(fd, 0),
             Request::Reset => ioctls::RESET(fd, 0),
             Request::SetOutput(output) => ioctls::SET_OUTPUT(fd, output.as_raw_fd()),
         }

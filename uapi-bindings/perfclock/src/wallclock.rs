@@ -11,7 +11,9 @@
 use std::mem::offset_of;
 use std::{fmt, fs, io};
 
-use perfclock_sys::bindings::{self as abi, perf_wallclock_sample, perf_wallclock_waker};
+use perfclock_sys::bindings::{
+    self as abi, perf_wallclock_sample, perf_wallclock_wait, perf_wallclock_waker,
+};
 
 use crate::thread::Thread;
 use crate::{Error, ErrorKind, Result};
@@ -106,6 +108,45 @@ impl Waker {
     }
 }
 
+/// A system call, by its number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Syscall {
+    /// As in `libc::SYS_read`, for a program of the machine's own kind.
+    pub number: u32,
+    /// Whose numbering that is, as one of the kernel's `AUDIT_ARCH_*`.
+    pub arch: u32,
+}
+
+/// The whole wait that a sample is a piece of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Wait {
+    /// When the thread entered this state, in `CLOCK_MONOTONIC`. That can be before the event began.
+    pub begin: u64,
+    /// Whether it was waiting already when it got its first wallclock event, at `begin`.
+    pub began_earlier: bool,
+    /// Whether it is runnable, and its cgroup's CPU quota held it back.
+    pub throttled: bool,
+    /// `None` outside a system call, as in a page fault, and if the user side is withheld.
+    pub syscall: Option<Syscall>,
+}
+
+impl Wait {
+    fn decode(raw: &[u8]) -> Option<Self> {
+        let field = |offset| bytes_at(raw, offset).map(u32::from_ne_bytes);
+        let begin = u64::from_ne_bytes(bytes_at(raw, offset_of!(perf_wallclock_wait, begin))?);
+        let number = field(offset_of!(perf_wallclock_wait, syscall))?;
+        let arch = field(offset_of!(perf_wallclock_wait, arch))?;
+        let flags = field(offset_of!(perf_wallclock_wait, flags))?;
+        (begin != 0).then_some(Self {
+            begin,
+            began_earlier: flags & abi::PERF_WALLCLOCK_WAIT_BEGAN_EARLIER != 0,
+            throttled: flags & abi::PERF_WALLCLOCK_WAIT_THROTTLED != 0,
+            syscall: (number.cast_signed() >= 0).then_some(Syscall { number, arch }),
+        })
+    }
+}
+
 #[inline]
 fn bytes_at<const N: usize>(raw: &[u8], offset: usize) -> Option<[u8; N]> {
     raw.get(offset..)?.first_chunk().copied()
@@ -127,12 +168,15 @@ pub struct Interval {
     pub start: u64,
     /// The nanosecond after the last.
     pub end: u64,
-    /// With [`Builder::wakers`](crate::Builder::wakers), the number of the first expiry that the
-    /// sample stands for. All events with one period share their expiries.
+    /// With [`Builder::wakers`](crate::Builder::wakers) or [`waits`](crate::Builder::waits), the
+    /// number of the first expiry that the sample stands for. All events with one period share
+    /// their expiries.
     pub first_expiry: Option<u64>,
     /// With [`Builder::wakers`](crate::Builder::wakers), what ended the wait, if it ends here.
     /// After an `ongoing` sample, this one can have a period of 0.
     pub waker: Option<Waker>,
+    /// With [`Builder::waits`](crate::Builder::waits), unless the interval is running or `merged`.
+    pub wait: Option<Wait>,
 }
 
 impl Interval {
@@ -141,6 +185,7 @@ impl Interval {
         let half = |offset| bytes_at(raw, offset).map(u16::from_ne_bytes);
         let word = |offset| bytes_at(raw, offset).map(u64::from_ne_bytes);
         const WAKER: usize = size_of::<perf_wallclock_sample>();
+        const WAIT: usize = WAKER + size_of::<perf_wallclock_waker>();
         let flags = half(offset_of!(perf_wallclock_sample, flags))?;
         let has = |flag| u32::from(flags) & flag != 0;
         let gaps = [
@@ -159,14 +204,15 @@ impl Interval {
             end: word(offset_of!(perf_wallclock_sample, end))?,
             first_expiry: word(WAKER + offset_of!(perf_wallclock_waker, first_expiry)),
             waker: raw.get(WAKER..).and_then(Waker::decode),
+            wait: raw.get(WAIT..).and_then(Wait::decode),
         })
     }
 }
 
 const PMU: &str = "/sys/bus/event_source/devices/wallclock";
 
-pub(crate) fn has_wakers() -> bool {
-    fs::exists(format!("{PMU}/format/wakers")).unwrap_or(false)
+pub(crate) fn has_format(name: &str) -> bool {
+    fs::exists(format!("{PMU}/format/{name}")).unwrap_or(false)
 }
 
 /// The number that the kernel gave the PMU at boot.

@@ -112,7 +112,7 @@ fn refusals_name_their_cause() -> Outcome {
         ("-e wallclock// -a", "follows threads"),
         ("-e wallclock// -c 9999", "at least 10000"),
         ("-e wallclock//k", "cannot exclude user space"),
-        ("-e wallclock/config1=2/", "invalid state mask, term"),
+        ("-e wallclock/config1=4/", "invalid state mask, term"),
         ("--sample-clock=coarse", "unknown clock coarse"),
     ] {
         let output = run(&mut perf(&format!("{RECORD} {options} true")))?;

@@ -104,7 +104,7 @@ impl Load {
 }
 
 /// Such a ring is never full, so every sample is written. It stays until the process exits.
-fn map_overwrite_ring(event: &Event) -> Result<()> {
+pub(crate) fn map_overwrite_ring(event: &Event) -> Result<()> {
     const BYTES: NonZeroUsize = NonZeroUsize::new((256 + 4) << 10).unwrap();
     // SAFETY: this is a new mapping, and nothing refers to it.
     unsafe {

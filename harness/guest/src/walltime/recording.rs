@@ -1,9 +1,12 @@
 //! Opening wallclock events, and reading their rings.
 
 use std::collections::BTreeMap;
+use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
+use nix::errno::Errno;
 use perfclock::attr::{Frames, Inherit, ReadFormat, SideBand, Wallclock};
+use perfclock::sys::ioctls;
 use perfclock::{Builder, Clock, Event, Fields, Parser, Record, Ring, Target};
 
 use super::{Mark, Moment, Profile, Slice, Subject, cpu_count, now, timed};
@@ -52,6 +55,11 @@ impl Recorder {
             builder: change(self.builder),
             ..self
         }
+    }
+
+    /// perf schedules an event that shows its times, and swaps its context between threads.
+    pub(crate) fn scheduled(self) -> Self {
+        self.with(|builder| builder.read_format(ReadFormat::LOST | ReadFormat::TIME_RUNNING))
     }
 
     pub(crate) fn ring(self, ring_bytes: usize) -> Self {
@@ -158,6 +166,20 @@ impl Recording {
         let ((), moment) = timed(|| self.events.iter().rev().try_for_each(Event::disable))?;
         (self.profile.window.end, self.stopped) = (moment, true);
         Ok(moment)
+    }
+
+    pub(crate) fn flush(&self) -> anyhow::Result<Moment> {
+        Ok(timed(|| self.events.iter().try_for_each(Event::flush))?.1)
+    }
+
+    pub(crate) fn pause(&self, paused: bool) -> Outcome {
+        for event in &self.events {
+            // SAFETY: this request takes an integer.
+            Errno::result(unsafe {
+                ioctls::PAUSE_OUTPUT(event.as_fd().as_raw_fd(), paused.into())
+            })?;
+        }
+        Ok(())
     }
 
     /// Empties the rings, and returns all that has been read so far.

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use perfclock::Sample;
 use perfclock::record::{CpuMode, Registers};
 
-use super::{Gap, State, Waker};
+use super::{Gap, State, Wait, Waker};
 
 /// A sample. Fields that the event did not ask for are empty.
 pub(crate) struct Slice {
@@ -20,6 +20,7 @@ pub(crate) struct Slice {
     pub(crate) gap: Option<Gap>,
     pub(crate) first_expiry: Option<u64>,
     pub(crate) waker: Option<Waker>,
+    pub(crate) wait: Option<Wait>,
     pub(crate) weight: u64,
     pub(crate) time: u64,
     pub(crate) second_clock: Option<u64>,
@@ -73,6 +74,7 @@ impl Slice {
             gap: interval.gap,
             first_expiry: interval.first_expiry,
             waker: interval.waker,
+            wait: interval.wait,
             weight: sample.period().context("a sample has no period")?,
             time: sample.time().context("a sample has no time")?,
             second_clock: sample.clock(),

@@ -139,3 +139,9 @@ pub(crate) fn context_switches(tid: i32) -> Result<u64> {
         .map(|(_, count)| Ok(count.trim().parse::<u64>()?))
         .sum()
 }
+
+/// What the scheduler has charged to the process, in nanoseconds.
+pub(crate) fn cpu_time(pid: i32) -> Result<u64> {
+    let time = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(pid))?.now()?;
+    Ok(std::time::Duration::from(time).as_nanos() as u64)
+}

@@ -17,19 +17,25 @@ use crate::{
 /// A missed target is a finding, not a failure: the status says whether everything was measured.
 pub(crate) fn run(target: &Target, baseline: &Build, chosen: &[&str]) -> Result<Exit> {
     let wanted = |table: &&Table| chosen.is_empty() || chosen.contains(&table.name);
-    let tables = tables::ALL.iter().filter(wanted);
-    let measure = |build, checks: fn(&Table) -> &[&str]| {
-        Metrics::measure(build, tables.clone().flat_map(checks), &target.machine)
-    };
-    let patched = measure(&target.build, |table| table.patched)?;
-    let unpatched = measure(baseline, |table| table.unpatched)?;
-
-    let release = patched.0.as_ref().and_then(Report::release);
-    let (release, arch) = (release.unwrap_or("of unknown release"), target.build.arch);
-    let mut text = format!("Linux {release}, {arch}, guest instructions counted by QEMU\n");
-    for table in tables {
+    let (mut text, mut release) = (String::new(), None);
+    for table in tables::ALL.iter().filter(wanted) {
+        let machine = Machine {
+            cpus: table.cpus.or(target.machine.cpus),
+            icount: table.cpus.is_some() || target.machine.icount,
+            ..target.machine.clone()
+        };
+        let patched = Metrics::measure(&target.build, table.patched, &machine)?;
+        let unpatched = Metrics::measure(baseline, table.unpatched, &machine)?;
         text += &format!("\n{}", (table.render)(&patched, &unpatched)?);
+        release = patched
+            .0
+            .as_ref()
+            .and_then(Report::release)
+            .map(String::from);
     }
+    let release = release.as_deref().unwrap_or("of unknown release");
+    let arch = target.build.arch;
+    let text = format!("Linux {release}, {arch}, guest instructions counted by QEMU\n{text}");
     io::stdout().write_all(text.as_bytes())?;
     Ok(Exit::PASSED)
 }
@@ -38,12 +44,8 @@ pub(crate) fn run(target: &Target, baseline: &Build, chosen: &[&str]) -> Result<
 struct Metrics(Option<Report>);
 
 impl Metrics {
-    fn measure<'a>(
-        build: &Build,
-        checks: impl Iterator<Item = &'a &'a str>,
-        machine: &Machine,
-    ) -> Result<Self> {
-        let filters: Vec<_> = checks.map(|check| format!("bench::{check}")).collect();
+    fn measure(build: &Build, checks: &[&str], machine: &Machine) -> Result<Self> {
+        let filters = Vec::from_iter(checks.iter().map(|check| format!("bench::{check}")));
         if filters.is_empty() {
             return Ok(Self(None));
         }

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::Metrics;
 
-pub(crate) const ALL: [Table; 5] = [SWITCH, BYTES, SLEEPERS, CLOCK, LATENCY];
+pub(crate) const ALL: [Table; 6] = [SWITCH, BYTES, SLEEPERS, CPUS, CLOCK, LATENCY];
 
 pub(crate) struct Table {
     pub name: &'static str,
@@ -12,6 +12,8 @@ pub(crate) struct Table {
     /// The `bench::` checks to run on each kernel.
     pub patched: &'static [&'static str],
     pub unpatched: &'static [&'static str],
+    /// For checks that need more than one CPU in virtual time.
+    pub cpus: Option<u32>,
     pub(super) render: fn(patched: &Metrics, unpatched: &Metrics) -> Result<String>,
 }
 
@@ -23,19 +25,27 @@ const SWITCH: Table = Table {
     about: "Instructions added to a context switch",
     patched: &[NO_EVENT, EACH_EVENT],
     unpatched: &[NO_EVENT],
+    cpus: None,
     render: |patched, unpatched| {
         let (bare, stock) = (
             patched.get(NO_EVENT, "instructions")?,
             unpatched.get(NO_EVENT, "instructions")?,
         );
+        // A task's switch out and in again are two switches if the other task has no event.
         let added = |event: &str, mode: &str| {
-            patched
-                .get(EACH_EVENT, &format!("{event}, {mode}"))
-                .map(|cost| cost - bare)
+            let cost = patched.get(EACH_EVENT, &format!("{event}, {mode}"))? - bare;
+            anyhow::Ok(if mode == "one side" { 2.0 * cost } else { cost })
+        };
+        let each_way = |event| {
+            anyhow::Ok([
+                added(event, "per task")?,
+                added(event, "inherited")?,
+                added(event, "one side")?,
+            ])
         };
         let mut text = row(
             "Instructions added to a context switch",
-            ["per task", "inherited"],
+            ["per task", "inherited", "to idle"],
         );
         for event in [
             "dummy",
@@ -44,12 +54,10 @@ const SWITCH: Table = Table {
             "wallclock",
             "wallclock with wakers",
         ] {
-            text += &figures(
-                event,
-                0,
-                [added(event, "per task")?, added(event, "inherited")?],
-            );
+            text += &figures(event, 0, each_way(event)?);
         }
+        let dearest = each_way("wallclock")?.into_iter().fold(0.0, f64::max);
+        text += &at_most("wallclock, the dearest way", 0, dearest, 700.0);
         let ratio = |peer, mode| anyhow::Ok(added("wallclock", mode)? / added(peer, mode)?);
         text += &at_most(
             "wallclock / task-clock, per task",
@@ -79,6 +87,7 @@ const BYTES: Table = Table {
     about: "Bytes written with 8 KiB stacks",
     patched: &[BYTES_PER_SWITCH],
     unpatched: &[],
+    cpus: None,
     render: |patched, _| {
         let (peer, ours) = (
             patched.get(BYTES_PER_SWITCH, "every switch")?,
@@ -101,6 +110,7 @@ const LATENCY: Table = Table {
     about: "How late a real-time thread wakes beside the heaviest events",
     patched: &[WAKE_UP],
     unpatched: &[],
+    cpus: None,
     render: |patched, _| {
         let mut text = row("Worst SCHED_FIFO wake-up, by events on each thread", ["us"]);
         for peer in ["no event", "32 task-clock, 100 us"] {
@@ -128,6 +138,7 @@ const SLEEPERS: Table = Table {
     about: "CPU, memory and DISABLE with 10,000 sleeping threads",
     patched: &[FEW, MANY],
     unpatched: &[DUMMY],
+    cpus: None,
     render: |patched, unpatched| {
         const SLAB: &str = "slab bytes per thread";
         let both = |metric| anyhow::Ok([patched.get(FEW, metric)?, patched.get(MANY, metric)?]);
@@ -163,6 +174,27 @@ const SLEEPERS: Table = Table {
     },
 };
 
+const EACH_CPU: &str = "events_for_each_cpu";
+
+const CPUS: Table = Table {
+    name: "cpus",
+    about: "DISABLE and a report, with an event for each of 1 to 8 CPUs",
+    patched: &[EACH_CPU],
+    unpatched: &[],
+    cpus: Some(8),
+    render: |patched, _| {
+        let mut text = row("Instructions, by CPUs", ["1", "2", "4", "8"]);
+        for (metric, label) in [
+            ("DISABLE", "DISABLE of all, per thread"),
+            ("report", "a report"),
+        ] {
+            let at = |cpus| patched.get(EACH_CPU, &format!("{metric}, {cpus}"));
+            text += &figures(label, 0, [at(1)?, at(2)?, at(4)?, at(8)?]);
+        }
+        Ok(text)
+    },
+};
+
 const UNUSED: &str = "sampled_fault_without_second_clock";
 const USED: &str = "sampled_fault_with_each_clock";
 
@@ -171,6 +203,7 @@ const CLOCK: Table = Table {
     about: "Instructions that the second clock adds to a sample",
     patched: &[UNUSED, USED],
     unpatched: &[UNUSED],
+    cpus: None,
     render: |patched, unpatched| {
         let stock = unpatched.get(UNUSED, "instructions")?;
         let mut text = row("Instructions that the second clock adds", ["to a sample"]);

@@ -284,6 +284,9 @@ pub const PERF_WALLCLOCK_FLAG_MERGED: u32 = 4;
 pub const PERF_WALLCLOCK_FLAG_UNREADABLE: u32 = 8;
 pub const PERF_WALLCLOCK_FLAG_WITHHELD: u32 = 16;
 pub const PERF_WALLCLOCK_WAKERS: u32 = 1;
+pub const PERF_WALLCLOCK_WAITS: u32 = 2;
+pub const PERF_WALLCLOCK_WAIT_BEGAN_EARLIER: u32 = 1;
+pub const PERF_WALLCLOCK_WAIT_THROTTLED: u32 = 2;
 pub const PERF_REG_ARM64_X0: perf_event_arm_regs = 0;
 pub const PERF_REG_ARM64_X1: perf_event_arm_regs = 1;
 pub const PERF_REG_ARM64_X2: perf_event_arm_regs = 2;
@@ -3888,6 +3891,30 @@ const _: () = {
     ["Offset of field: perf_wallclock_waker::reserved"]
         [::core::mem::offset_of!(perf_wallclock_waker, reserved) - 20usize];
 };
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct perf_wallclock_wait {
+    pub begin: __u64,
+    pub syscall: __s32,
+    pub arch: __u32,
+    pub flags: __u32,
+    pub reserved: __u32,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of perf_wallclock_wait"][::core::mem::size_of::<perf_wallclock_wait>() - 24usize];
+    ["Alignment of perf_wallclock_wait"][::core::mem::align_of::<perf_wallclock_wait>() - 8usize];
+    ["Offset of field: perf_wallclock_wait::begin"]
+        [::core::mem::offset_of!(perf_wallclock_wait, begin) - 0usize];
+    ["Offset of field: perf_wallclock_wait::syscall"]
+        [::core::mem::offset_of!(perf_wallclock_wait, syscall) - 8usize];
+    ["Offset of field: perf_wallclock_wait::arch"]
+        [::core::mem::offset_of!(perf_wallclock_wait, arch) - 12usize];
+    ["Offset of field: perf_wallclock_wait::flags"]
+        [::core::mem::offset_of!(perf_wallclock_wait, flags) - 16usize];
+    ["Offset of field: perf_wallclock_wait::reserved"]
+        [::core::mem::offset_of!(perf_wallclock_wait, reserved) - 20usize];
+};
 pub const ENABLE: perf_event_ioctls = 9216;
 pub const DISABLE: perf_event_ioctls = 9217;
 pub const REFRESH: perf_event_ioctls = 9218;
@@ -3900,4 +3927,5 @@ pub const SET_BPF: perf_event_ioctls = 1074013192;
 pub const PAUSE_OUTPUT: perf_event_ioctls = 1074013193;
 pub const QUERY_BPF: perf_event_ioctls = 3221758986;
 pub const MODIFY_ATTRIBUTES: perf_event_ioctls = 1074275339;
+pub const FLUSH: perf_event_ioctls = 9228;
 pub type perf_event_ioctls = ::core::ffi::c_uint;

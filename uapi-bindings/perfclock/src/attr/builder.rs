@@ -99,8 +99,19 @@ impl Builder<Wallclock> {
     /// Says who ended each wait, and numbers the expiries; see [`Interval`](wallclock::Interval).
     /// Adds [`Fields::RAW`].
     pub fn wakers(self) -> Self {
+        self.with_raw_data(abi::PERF_WALLCLOCK_WAKERS)
+    }
+
+    /// Says when each wait began, and in which system call; see [`Wait`](wallclock::Wait).
+    /// Adds [`Fields::RAW`].
+    pub fn waits(self) -> Self {
+        self.with_raw_data(abi::PERF_WALLCLOCK_WAITS)
+    }
+
+    fn with_raw_data(self, bit: u32) -> Self {
+        let config1 = self.attr().config1() | u64::from(bit);
         self.fields(Fields::RAW)
-            .with(|raw| raw.__bindgen_anon_3.config1 = abi::PERF_WALLCLOCK_WAKERS.into())
+            .with(|raw| raw.__bindgen_anon_3.config1 = config1)
     }
 
     /// Samples at this interval, which must be at least 10 µs, and adds [`Fields::PERIOD`].

@@ -61,6 +61,11 @@ impl Attr {
         &mut self.0
     }
 
+    pub(crate) fn config1(&self) -> u64 {
+        // SAFETY: all members of this union are integers of one size.
+        unsafe { self.0.__bindgen_anon_3.config1 }
+    }
+
     /// The clock of [`Sample::clock`](crate::Sample::clock), if samples have that field.
     pub fn second_clock(&self) -> Option<Clock> {
         if self.0.sample_type & abi::PERF_SAMPLE_CLOCK == 0 {

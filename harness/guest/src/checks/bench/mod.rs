@@ -2,6 +2,7 @@
 //!
 //! These report metrics, and fail only if a measurement would be meaningless.
 
+mod cpus;
 mod latency;
 mod second_clock;
 mod sleepers;

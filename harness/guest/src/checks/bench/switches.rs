@@ -58,6 +58,7 @@ fn switch_with_each_event() -> Outcome {
         for (mode, observe) in [
             ("per task", per_task as fn(_, _) -> _),
             ("inherited", inherited),
+            ("one side", one_side),
         ] {
             let (game, bytes) = observe(attr, ROUND_TRIPS)?;
             expect!(bytes > 0 || name == "dummy", "{name} wrote no record");
@@ -109,6 +110,13 @@ fn per_task(attr: Attr, round_trips: u64) -> anyhow::Result<(Game, usize)> {
     let observers = players.pids().map(|pid| Observer::open(&attr, pid, -1));
     let observers = observers.into_iter().collect::<Result<_, _>>()?;
     observe(players, observers)
+}
+
+/// The other process has no event. To perf, a switch to it is the same as one to idle.
+fn one_side(attr: Attr, round_trips: u64) -> anyhow::Result<(Game, usize)> {
+    let players = PingPong::hold(round_trips)?;
+    let observer = Observer::open(&attr, players.pids()[0], -1)?;
+    observe(players, vec![observer])
 }
 
 fn inherited(mut attr: Attr, round_trips: u64) -> anyhow::Result<(Game, usize)> {

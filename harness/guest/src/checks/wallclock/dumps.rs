@@ -1,5 +1,6 @@
 //! A dump holds its thread's stack, and neither padding nor other memory.
 
+use std::cell::Cell;
 use std::ffi::c_void;
 use std::hint::black_box;
 use std::mem::MaybeUninit;
@@ -17,8 +18,10 @@ use crate::walltime::*;
 checks! {
     dump_has_no_padding: [VirtualTime],
     dump_ends_with_a_threads_stack: [VirtualTime],
+    dump_ends_with_the_stack_of_a_bare_clone: [VirtualTime],
     dump_ends_with_a_signal_stack: [VirtualTime],
     dump_ends_at_the_guard_above_a_coroutine: [VirtualTime],
+    dump_ends_at_a_guard_marker: [VirtualTime],
     dump_leaves_the_environment_out: [VirtualTime],
 }
 
@@ -49,16 +52,27 @@ fn dump_has_no_padding() -> Outcome {
     Ok(())
 }
 
-/// A stack, and the secret in the same mapping above it, or else behind a guard page.
-fn stack_below_a_secret(guarded: bool) -> anyhow::Result<*mut c_void> {
+#[derive(Clone, Copy, PartialEq)]
+enum Guard {
+    None,
+    Mapping,
+    /// It leaves the mapping whole. Kernels before 6.13 have none, and get a mapping.
+    Marker,
+}
+
+/// A stack, and the secret above it.
+fn stack_below_a_secret(guard: Guard) -> anyhow::Result<*mut c_void> {
+    const MADV_GUARD_INSTALL: i32 = 102;
     const BYTES: NonZeroUsize = NonZeroUsize::new(STACK + 2 * PAGE).unwrap();
     let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
     // SAFETY: the mapping is new and stays, and the offsets lie within it.
     unsafe {
         let stack = mmap_anonymous(None, BYTES, access, MapFlags::MAP_PRIVATE)?.as_ptr();
-        let secret = stack.add(STACK + PAGE * usize::from(guarded));
+        let secret = stack.add(STACK + PAGE * usize::from(guard != Guard::None));
         ptr::copy(SECRET.as_ptr(), secret.cast(), SECRET.len());
-        if guarded {
+        let is_marked = guard == Guard::Marker
+            && libc::madvise(stack.add(STACK), PAGE, MADV_GUARD_INSTALL) == 0;
+        if guard != Guard::None && !is_marked {
             Errno::result(libc::mprotect(stack.add(STACK), PAGE, libc::PROT_NONE))?;
         }
         Ok(stack)
@@ -93,12 +107,16 @@ fn expect_only_its_own_stack() -> Outcome {
     Ok(())
 }
 
+/// The C library keeps the thread's own variables at the top of the memory that it was given.
 fn dump_ends_with_a_threads_stack() -> Outcome {
+    thread_local!(static LOCAL: Cell<[u8; 64]> = const { Cell::new([0; 64]) });
     extern "C" fn thread(_: *mut c_void) -> *mut c_void {
+        // SAFETY: the secret fits. It goes there straight, so that no frame holds a copy.
+        LOCAL.with(|it| unsafe { ptr::copy(SECRET.as_ptr(), it.as_ptr().cast(), SECRET.len()) });
         record_a_sleep();
         ptr::null_mut()
     }
-    let stack = stack_below_a_secret(false)?;
+    let stack = stack_below_a_secret(Guard::None)?;
     let (mut attr, mut id) = (MaybeUninit::uninit(), 0);
     // SAFETY: `attr` is initialised before it is used, and the stack is the thread's alone.
     let error = unsafe {
@@ -110,6 +128,18 @@ fn dump_ends_with_a_threads_stack() -> Outcome {
         }
     };
     expect_eq!(error, 0, "errno of the thread's start");
+    expect_only_its_own_stack()
+}
+
+fn dump_ends_with_the_stack_of_a_bare_clone() -> Outcome {
+    extern "C" fn child(_: *mut c_void) -> i32 {
+        record_a_sleep();
+        0
+    }
+    let stack = stack_below_a_secret(Guard::None)?;
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_FILES;
+    // SAFETY: the stack is the child's alone, and this thread waits while the child has its TLS.
+    Errno::result(unsafe { libc::clone(child, stack.add(STACK), flags, ptr::null_mut()) })?;
     expect_only_its_own_stack()
 }
 
@@ -125,7 +155,7 @@ fn dump_ends_with_a_signal_stack() -> Outcome {
     extern "C" fn handler(_: i32) {
         record_a_sleep();
     }
-    let stack = as_stack(stack_below_a_secret(false)?);
+    let stack = as_stack(stack_below_a_secret(Guard::None)?);
     let action = SigAction::new(
         SigHandler::Handler(handler),
         SaFlags::SA_ONSTACK,
@@ -141,7 +171,15 @@ fn dump_ends_with_a_signal_stack() -> Outcome {
 }
 
 fn dump_ends_at_the_guard_above_a_coroutine() -> Outcome {
-    let stack = as_stack(stack_below_a_secret(true)?);
+    expect_only_a_coroutines_stack(Guard::Mapping)
+}
+
+fn dump_ends_at_a_guard_marker() -> Outcome {
+    expect_only_a_coroutines_stack(Guard::Marker)
+}
+
+fn expect_only_a_coroutines_stack(guard: Guard) -> Outcome {
+    let stack = as_stack(stack_below_a_secret(guard)?);
     let mut contexts = [MaybeUninit::<libc::ucontext_t>::zeroed(); 2];
     let [caller, coroutine] = contexts.each_mut().map(MaybeUninit::as_mut_ptr);
     // SAFETY: both contexts outlive the coroutine, which has its stack to itself and returns to

@@ -57,7 +57,10 @@ fn sampled_sleepers_memory_goes_when_it_exits() -> Outcome {
 fn switches_cost_no_more_after_a_disable() -> Outcome {
     let cost = |disable_first| {
         let this_thread = [std::process::id().cast_signed()];
-        let mut recording = Recorder::every(SECOND)?.threads(&this_thread)?.start()?;
+        let mut recording = Recorder::every(SECOND)?
+            .scheduled()
+            .threads(&this_thread)?
+            .start()?;
         let players = PingPong::hold(4000)?;
         if disable_first {
             recording.disable()?;

@@ -110,7 +110,7 @@ fn children_and_threads_are_charged_from_fork_to_exit() -> Outcome {
 /// A waiter is handed a context that did not exist when it began to wait. After the fork, that
 /// context may be with either the young thread or its parent, so each of them wakes a waiter.
 fn wait_survives_a_context_swap_with_a_younger_thread() -> Outcome {
-    let recorder = Recorder::every(MS)?;
+    let recorder = Recorder::every(MS)?.scheduled();
     let subject = Subject::hold(|| {
         let meetings = [Barrier::new(2), Barrier::new(2)];
         // Everyone else is asleep by then, so only the waiter can run next.

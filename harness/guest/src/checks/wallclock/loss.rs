@@ -6,7 +6,6 @@ use nix::errno::Errno;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use perfclock::attr::Notify;
-use perfclock::sys::bindings::PAUSE_OUTPUT;
 
 use crate::prelude::*;
 use crate::walltime::*;
@@ -17,6 +16,7 @@ checks! {
     heartbeat_waits_for_room_in_the_ring: [VirtualTime],
     heartbeat_goes_on_as_soon_as_there_is_room: [VirtualTime],
     heartbeat_waits_for_a_paused_ring: [VirtualTime],
+    paused_ring_loses_no_time: [VirtualTime],
     flush_into_a_small_ring_sheds_stacks_and_keeps_the_time: [VirtualTime],
     each_event_of_a_ring_signals_its_owner: [VirtualTime],
 }
@@ -144,13 +144,26 @@ fn heartbeat_goes_on_as_soon_as_there_is_room() -> Outcome {
 fn heartbeat_waits_for_a_paused_ring() -> Outcome {
     let waiter = Waiters::start(1)?;
     let recording = Recorder::every(MS)?.thread(waiter.pid())?.start()?;
-    let event = recording.events()[0].as_fd().as_raw_fd();
-    for paused in [1, 0] {
-        // SAFETY: this request takes an integer.
-        Errno::result(unsafe { libc::ioctl(event, PAUSE_OUTPUT.into(), paused) })?;
+    for paused in [true, false] {
+        recording.pause(paused)?;
         sleep(2 * SECOND);
     }
     recording.finish()?.expect_whole_window(waiter.pid())
+}
+
+/// Waits end during the pause, and a flush comes.
+fn paused_ring_loses_no_time() -> Outcome {
+    let subject = Subject::start(work_and_rest)?;
+    let recording = Recorder::every(MS)?.thread(subject.pid())?.start()?;
+    sleep(20 * MS);
+    recording.pause(true)?;
+    for _ in 0..5 {
+        sleep(21 * MS);
+        recording.flush()?;
+    }
+    recording.pause(false)?;
+    sleep(20 * MS);
+    recording.finish()?.expect_whole_window(subject.pid())
 }
 
 /// The stacks would fill the ring five times over.

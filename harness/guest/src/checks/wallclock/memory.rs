@@ -22,6 +22,7 @@ checks! {
     callchain_that_meets_a_forbidden_page_says_so: [VirtualTime],
     stack_in_swap_looks_missing: [Config("SWAP"), Config("BLK_DEV_RAM")],
     stack_is_read_under_a_protection_key: [X86_64, Config("X86_INTEL_MEMORY_PROTECTION_KEYS")],
+    hidden_page_is_let_go_after_it_is_read: [X86_64, Config("X86_INTEL_MEMORY_PROTECTION_KEYS"), Config("SWAP"), Config("BLK_DEV_RAM")],
     hidden_stack_is_read_from_a_huge_page: [X86_64, Config("X86_INTEL_MEMORY_PROTECTION_KEYS"), Config("TRANSPARENT_HUGEPAGE")],
     stack_is_read_after_numa_balancing: [Smp, Config("NUMA_BALANCING"), Config("NUMA_EMU"), BootArg("numa=fake=2")],
 }
@@ -127,18 +128,42 @@ fn callchain_that_meets_a_forbidden_page_says_so() -> Outcome {
 }
 
 fn stack_in_swap_looks_missing() -> Outcome {
+    expect_swapped_out(|| Waiters::start(1))
+}
+
+fn hidden_page_is_let_go_after_it_is_read() -> Outcome {
+    expect_swapped_out(|| {
+        let waiter = waiter_under_a_key(|wait| {
+            wait();
+            Ok(())
+        })?;
+        let recording = Recorder::user_side(MS)?.thread(waiter.pid())?.start()?;
+        sleep(10 * MS);
+        let slice = recording.finish()?.slices.pop().context("no sample")?;
+        Mark::of(waiter.pid()).expect_in(&slice)?;
+        Ok(waiter)
+    })
+}
+
+fn expect_swapped_out(waiter: impl FnOnce() -> anyhow::Result<Waiters>) -> Outcome {
+    // A new page waits in a list of its CPU, and MADV_PAGEOUT drains only the caller's.
+    cpu::pin(0)?;
+    let waiter = waiter()?;
     let swap = |command: &str| shell(&format!("{command} /dev/ram0"));
     swap("mkswap")?;
     swap("swapon")?;
-    // A new page waits in a list of its CPU, and MADV_PAGEOUT drains only the caller's.
-    cpu::pin(0)?;
-    let waiter = Waiters::start(1)?;
     page_out(
         waiter.pid(),
         mapping(waiter.pid(), "[stack]", "rw-")?.addresses,
     )?;
+    // A page that cannot be freed is unmapped all the same, and stays in the swap cache.
+    let cached = await_that("the stack was freed", MS, || {
+        let counters = fs::read_to_string("/proc/vmstat")?;
+        Ok(counters.lines().any(|line| line == "nr_swapcached 0"))
+    });
     let slices = sample_twice(waiter, 64);
     swap("swapoff")?;
+    cached?;
     for slice in slices? {
         let shown = (slice.gap, slice.stack_size);
         expect_eq!(shown, (Some(Gap::Unreadable), 0), "gap and size of {slice}");
@@ -168,11 +193,11 @@ fn expect_marks(waiter: Waiters) -> Outcome {
 }
 
 /// Gives the waiter's stack a protection key before `body` waits.
-fn expect_marks_under_a_key(body: impl FnOnce(&dyn Fn()) -> Outcome) -> Outcome {
+fn waiter_under_a_key(body: impl FnOnce(&dyn Fn()) -> Outcome) -> anyhow::Result<Waiters> {
     if !fs::read_to_string("/proc/cpuinfo")?.contains(" ospke") {
         skip!("the CPU has no protection keys");
     }
-    expect_marks(Waiters::start_within(|wait| {
+    Waiters::start_within(|wait| {
         let stack = mapping(std::process::id() as i32, "[stack]", "rw-")?.addresses;
         let (call, access) = (libc::SYS_pkey_mprotect, libc::PROT_READ | libc::PROT_WRITE);
         // SAFETY: the new key allows this thread all that it could do before.
@@ -181,14 +206,14 @@ fn expect_marks_under_a_key(body: impl FnOnce(&dyn Fn()) -> Outcome) -> Outcome 
             Errno::result(libc::syscall(call, stack.start, stack.len(), access, key))?;
         }
         body(wait)
-    })?)
+    })
 }
 
 fn stack_is_read_under_a_protection_key() -> Outcome {
-    expect_marks_under_a_key(|wait| {
+    expect_marks(waiter_under_a_key(|wait| {
         wait();
         Ok(())
-    })
+    })?)
 }
 
 fn hidden_stack_is_read_from_a_huge_page() -> Outcome {
@@ -202,7 +227,7 @@ fn hidden_stack_is_read_from_a_huge_page() -> Outcome {
         result
     }
 
-    expect_marks_under_a_key(|wait| {
+    expect_marks(waiter_under_a_key(|wait| {
         descend(|bottom| {
             // The stack must cover all of the page in which the wait will be.
             descend(drop);
@@ -212,7 +237,7 @@ fn hidden_stack_is_read_from_a_huge_page() -> Outcome {
             wait();
             Ok(())
         })
-    })
+    })?)
 }
 
 /// A thread's own CPU time drives the scan of its process, so the sleeper needs a busy sibling.

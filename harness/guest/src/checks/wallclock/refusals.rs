@@ -30,7 +30,7 @@ macro_rules! refused_attrs {
 
 refused_attrs! {
     refuses_unknown_states: EINVAL, |attr| attr.config = 1 << abi::PERF_WALLCLOCK_MAX;
-    refuses_config1: EINVAL, |attr| attr.__bindgen_anon_3.config1 = 2;
+    refuses_config1: EINVAL, |attr| attr.__bindgen_anon_3.config1 = 4;
     refuses_config2: EINVAL, |attr| attr.__bindgen_anon_4.config2 = 1;
     refuses_a_period_under_10_us: EINVAL, |attr| attr.__bindgen_anon_1.sample_period = MIN_PERIOD - 1;
     refuses_sampling_without_the_period_field: EINVAL, |attr| attr.sample_type = 0;

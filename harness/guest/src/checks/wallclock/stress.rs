@@ -236,7 +236,7 @@ fn record_at_random(random: &mut Rng, target: i32) -> Outcome {
         .with(|builder| {
             let builder = Mark::fields(builder).states(&states);
             let builder = if random.bool() {
-                builder.wakers()
+                builder.wakers().waits()
             } else {
                 builder
             };
@@ -257,18 +257,23 @@ fn record_at_random(random: &mut Rng, target: i32) -> Outcome {
     } else {
         recorder.thread(target)?
     };
-    let counter = Builder::wallclock()?
-        .inherit(Inherit::All)
-        .enabled()
-        .open(Target::thread(target.cast_unsigned()))?;
+    // A counter has its context scheduled and swapped, and a sampling event alone does not.
+    let counter = Builder::wallclock()?.inherit(Inherit::All).enabled();
+    let counter = match random.bool() {
+        true => counter,
+        false => counter.period(std::time::Duration::from_secs(1)),
+    };
+    let counter = counter.open(Target::thread(target.cast_unsigned()))?;
     let member = Builder::software(Software::TaskClock)
         .time_clock(Clock::Monotonic)
         .enabled();
-    let _member = (!inherit).then(|| member.open_in_group(&recording.events()[0]));
+    let _member = (!inherit && random.bool()).then(|| member.open_in_group(&recording.events()[0]));
 
     for _ in 0..random.usize(..12) {
-        match random.u8(..9) {
+        match random.u8(..11) {
             0 | 1 => drop(recording.enable()?),
+            7 => drop(recording.flush()?),
+            8 => recording.pause(random.bool())?,
             2 => drop(recording.disable()?),
             3 => drop(recording.drain()?),
             4 => drop(counter.read()?),

@@ -5,11 +5,8 @@ use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
 
 use io_uring::{IoUring, opcode, squeue, types};
-use nix::time::clock_getcpuclockid;
-use nix::unistd::Pid;
 use perfclock::attr::{Frames, Software};
 use perfclock::{Builder, Event, Fields};
 
@@ -28,34 +25,13 @@ checks! {
     wait_channel_is_found_in_a_moved_kernel: [X86_64, Config("RANDOMIZE_BASE"), BootArg("kaslr")],
 }
 
-/// A cgroup with one process in it.
-struct Group(PathBuf);
-
-impl Group {
-    fn around(pid: i32) -> anyhow::Result<Self> {
-        let group = Self(format!("/sys/fs/cgroup/{pid}").into());
-        fs::create_dir(&group.0)?;
-        group.set("cgroup.procs", &pid.to_string())?;
-        Ok(group)
-    }
-
-    fn set(&self, file: &str, value: &str) -> Outcome {
-        fs::write(self.0.join(file), value).with_context(|| format!("writing {file}"))
-    }
-}
-
 fn throttled_thread_is_runnable() -> Outcome {
     let subject = Subject::start(|| spinning(u64::MAX))?;
     let tid = subject.pid();
-    let cpu_time = || {
-        let time = clock_getcpuclockid(Pid::from_raw(tid))?.now()?;
-        anyhow::Ok(std::time::Duration::from(time).as_nanos() as u64)
-    };
-    fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+cpu")?;
-    Group::around(tid)?.set("cpu.max", "10000 100000")?;
-    let (recording, before) = (Recorder::every(MS)?.thread(tid)?.start()?, cpu_time()?);
+    Group::throttling(tid)?;
+    let (recording, before) = (Recorder::every(MS)?.thread(tid)?.start()?, cpu_time(tid)?);
     sleep(500 * MS);
-    let (ran, profile) = (cpu_time()? - before, recording.finish()?);
+    let (ran, profile) = (cpu_time(tid)? - before, recording.finish()?);
 
     profile.expect_whole_window(tid)?;
     expect_in!(ran, ..100 * MS, "CPU time under the limit");
