@@ -37,6 +37,7 @@ const MAINLINES: &[(&str, &[&str])] = &[
     // perf_mmap() updates an event's time with no lock, and then copies it to the user page.
     ("perf_event_update_time", TIME_WRITERS),
     ("perf_event_update_userpage", TIME_WRITERS),
+    ("calc_timer_values", TIME_WRITERS),
 ];
 
 const TIME_WRITERS: &[&str] = &[
