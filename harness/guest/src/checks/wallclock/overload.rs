@@ -219,7 +219,7 @@ fn endless_disables_leave_no_debt_to_others() -> Outcome {
     let recording = Recorder::user_side(MS)?.thread(0)?.start()?;
     sleep(5 * MS);
     let profile = recording.finish()?;
-    let shed = profile.weight(|slice| slice.gap.is_some());
-    expect_eq!(shed, 0, "nanoseconds without a stack, half a second later");
+    let shed = profile.seen().filter(|slice| slice.gap.is_some()).count();
+    expect_eq!(shed, 0, "samples without a stack, half a second later");
     Ok(())
 }

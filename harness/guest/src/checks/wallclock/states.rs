@@ -2,6 +2,9 @@
 
 use std::fs;
 
+use perfclock::attr::Software;
+use perfclock::{Builder, Target};
+
 use crate::prelude::*;
 use crate::walltime::*;
 
@@ -28,6 +31,8 @@ fn each_state_is_reported_as_itself() -> Outcome {
 /// No event exists as the thread enters the state, so the scheduler's hooks have not seen that.
 fn each_state_is_recognised_at_attach() -> Outcome {
     let recorder = Recorder::every(10 * MS)?;
+    // perf's first event waits for RCU, which the real-time hog of one phase would hold up.
+    let _other = Builder::software(Software::Dummy).open(Target::this_thread())?;
     let (subject, phases) = tour::start()?;
     become_real_time(2)?;
     for phase in phases {

@@ -10,17 +10,17 @@ use crate::prelude::*;
 use crate::walltime::*;
 
 checks! {
-    running_time_of_a_rally_is_that_of_the_cpu_clocks: [VirtualTime],
-    running_time_of_a_napper_is_that_of_its_cpu_clock: [VirtualTime],
+    running_time_of_a_rally_is_that_of_the_cpu_clocks: [VirtualTime, FullSpeed],
+    running_time_of_a_napper_is_that_of_its_cpu_clock: [VirtualTime, FullSpeed],
     switch_costs_a_third_of_what_task_clock_adds: [VirtualTime, FullSpeed],
     member_that_joins_an_unscheduled_leader_counts_at_once: [VirtualTime],
     event_that_shows_its_times_is_scheduled: [VirtualTime],
 }
 
-/// Both the exact count and the samples.
+/// Both the exact count and the samples. Those are few, as a CPU clock may leave interrupts out.
 fn expect_cpu_time(pids: &[i32]) -> Outcome {
     let counter = Builder::wallclock()?.states(&[State::Running]);
-    let recorder = Recorder::every(100 * US)?.with(|builder| builder.states(&[State::Running]));
+    let recorder = Recorder::every(2 * MS)?.with(|builder| builder.states(&[State::Running]));
     let open = |pid: &i32| counter.open(Target::thread(pid.cast_unsigned()));
     let counters = pids.iter().map(open).collect::<Result<Vec<_>, _>>()?;
     let charged = || {
