@@ -134,9 +134,10 @@ impl Event {
     /// Has a wallclock event report the waits that are still going on, and go on sampling. They are
     /// in the ring when this returns. With an event for each CPU, flush them all.
     ///
-    /// It works where [`Support::waits`](crate::Support::waits) says so.
-    pub fn flush(&self) -> Result<()> {
-        self.ioctl("flush the event", Request::Flush)
+    /// Returns how many threads were left out because the ring was full or paused. The next flush
+    /// begins with those. It works where [`Support::waits`](crate::Support::waits) says so.
+    pub fn flush(&self) -> Result<u32> {
+        syscall::flush(self.as_fd()).map_err(|error| Error::os("flush the event", &error))
     }
 
     /// Sets the count to zero.

@@ -43,7 +43,6 @@ pub(crate) fn perf_event_open(
 pub(crate) enum Request<'a> {
     Enable,
     Disable,
-    Flush,
     Reset,
     SetOutput(BorrowedFd<'a>),
 }
@@ -55,12 +54,16 @@ pub(crate) fn ioctl(event: BorrowedFd<'_>, request: Request<'_>) -> io::Result<(
         match request {
             Request::Enable => ioctls::ENABLE(fd, 0),
             Request::Disable => ioctls::DISABLE(fd, 0),
-            Request::Flush => ioctls::FLUSH(fd, 0),
             Request::Reset => ioctls::RESET(fd, 0),
             Request::SetOutput(output) => ioctls::SET_OUTPUT(fd, output.as_raw_fd()),
         }
     };
     check(result).map(drop)
+}
+
+pub(crate) fn flush(event: BorrowedFd<'_>) -> io::Result<u32> {
+    // SAFETY: this request touches none of our memory.
+    check(unsafe { ioctls::FLUSH(event.as_raw_fd(), 0) }).map(i32::cast_unsigned)
 }
 
 pub(crate) fn event_id(event: BorrowedFd<'_>) -> io::Result<u64> {

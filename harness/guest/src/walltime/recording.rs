@@ -169,7 +169,8 @@ impl Recording {
     }
 
     pub(crate) fn flush(&self) -> anyhow::Result<Moment> {
-        Ok(timed(|| self.events.iter().try_for_each(Event::flush))?.1)
+        let flush = |event: &Event| event.flush().map(drop);
+        Ok(timed(|| self.events.iter().try_for_each(flush))?.1)
     }
 
     pub(crate) fn pause(&self, paused: bool) -> Outcome {

@@ -12,6 +12,7 @@ use crate::walltime::*;
 checks! {
     flush_reports_a_wait_and_sampling_goes_on: [VirtualTime],
     flush_goes_on_in_the_ring_of_another_cpu: [Smp],
+    each_flush_goes_on_with_the_threads_left_out: [VirtualTime],
     flush_lets_a_reader_make_room: [VirtualTime],
     remote_sample_is_dropped_if_its_thread_ran_meanwhile: [VirtualTime],
     heartbeat_reads_its_group_up_to_date: [VirtualTime],
@@ -45,6 +46,25 @@ fn flush_goes_on_in_the_ring_of_another_cpu() -> Outcome {
     recording.disable()?;
     let profile = recording.finish()?;
     expect_eq!(profile.tids().len(), tids.len(), "threads in the samples");
+    Ok(())
+}
+
+/// The ring takes some 85 samples at a time, and nobody reads it during a flush.
+fn each_flush_goes_on_with_the_threads_left_out() -> Outcome {
+    const THREADS: usize = 200;
+    let mut waiters = Waiters::hold(THREADS)?;
+    let recorder = Recorder::every(MS)?.ring(8 << 10);
+    let mut recording = recorder.threads(&[waiters.pid()])?;
+    waiters.release()?;
+    recording.enable()?;
+    for _ in 0..3 {
+        sleep(10 * MS);
+        let before = recording.drain()?.slices.len();
+        let left = recording.events()[0].flush()? as usize;
+        let written = recording.drain()?.slices.len() - before;
+        expect_eq!(written + left, THREADS, "threads reported and left out");
+    }
+    expect_eq!(recording.drain()?.tids().len(), THREADS, "threads heard of");
     Ok(())
 }
 
