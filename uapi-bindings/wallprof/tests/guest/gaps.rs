@@ -32,7 +32,7 @@ fn an_unreadable_stack_is_marked() {
 fn under_yama_a_withheld_stack_is_marked_and_the_remedy_works() {
     let files = vm::run_on(
         "WALLPROF_DISTRO_KERNEL",
-        "--profile distro,debug",
+        "--target debug",
         &["--icount"],
         "start known as-user known deadlock
          for scope in 1 0; do
