@@ -11,7 +11,7 @@ use crate::walltime::*;
 
 checks! {
     flush_reports_a_wait_and_sampling_goes_on: [VirtualTime],
-    flush_goes_on_in_the_ring_of_another_cpu: [Smp],
+    flush_goes_on_in_the_ring_of_another_cpu: [Smp, FullSpeed],
     each_flush_goes_on_with_the_threads_left_out: [VirtualTime],
     flush_lets_a_reader_make_room: [VirtualTime],
     remote_sample_is_dropped_if_its_thread_ran_meanwhile: [VirtualTime],
@@ -35,17 +35,17 @@ fn flush_reports_a_wait_and_sampling_goes_on() -> Outcome {
     (profile.slices.iter()).try_for_each(|slice| Mark::of(tid).expect_in(slice))
 }
 
-/// Nobody reads, and the samples take a ring and a quarter.
+/// Nobody reads, and the samples take a ring and a quarter. All is over long before a heartbeat.
 fn flush_goes_on_in_the_ring_of_another_cpu() -> Outcome {
-    let waiters = Waiters::start(280)?;
-    let tids = waiters.tids()?;
+    const THREADS: usize = 280;
+    let mut waiters = Waiters::hold(THREADS)?;
     let recorder = Recorder::every(MS)?.ring(16 << 10);
-    // Short of a heartbeat, which would fill the rings before.
-    let mut recording = recorder.threads(&tids)?.start()?;
+    let recording = recorder.threads(&[waiters.pid()])?;
+    waiters.release()?;
+    let recording = recording.start()?;
     sleep(10 * MS);
-    recording.disable()?;
     let profile = recording.finish()?;
-    expect_eq!(profile.tids().len(), tids.len(), "threads in the samples");
+    expect_eq!(profile.tids().len(), THREADS, "threads in the samples");
     Ok(())
 }
 

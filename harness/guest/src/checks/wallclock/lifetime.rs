@@ -79,7 +79,7 @@ fn sigkill_at_any_point_adds_up_to_the_lifetime() -> Outcome {
 
 /// They share one CPU and inherit the same events, so the kernel swaps their contexts as it switches.
 fn children_and_threads_are_charged_from_fork_to_exit() -> Outcome {
-    let recorder = Recorder::every(MS)?;
+    let recorder = Recorder::every(MS)?.scheduled();
     let live = |rounds| {
         (0..rounds).for_each(|_| {
             spin(3 * MS);
@@ -134,11 +134,16 @@ fn wait_survives_a_context_swap_with_a_younger_thread() -> Outcome {
     expect_fork_to_exit(&profile)
 }
 
-/// In virtual time, the records' stamps are within microseconds of the two events.
+/// A thread's time ends before its last report, and the EXIT record comes after that. Under KASAN
+/// a report takes a good part of a period.
 fn expect_fork_to_exit(profile: &Profile) -> Outcome {
     profile.forks.iter().try_for_each(|(&tid, &fork)| {
         let exit = *profile.exits.get(&tid).context("no EXIT record")?;
-        profile.expect_total(tid, Moment::at(fork).until(Moment::at(exit)))
+        let end = Moment {
+            earliest: exit - 500 * US,
+            latest: exit,
+        };
+        profile.expect_total(tid, Moment::at(fork).until(end))
     })
 }
 
@@ -300,38 +305,39 @@ fn failed_fork_charges_nobody() -> Outcome {
     steady.expect_whole_window(tid)
 }
 
-/// The priorities let the fork begin only once DISABLE waits for its flush, and end only after it.
+/// DISABLE comes a microsecond later each time, so on a preemptible kernel it cuts into every part
+/// of the fork.
 fn child_forked_during_disable_is_disabled() -> Outcome {
-    let recorder = Recorder::every(MS)?;
-    let ((mut gate, mut go), fork_called) = (io::pipe()?, SharedWord::new()?);
-    let heir_pid = SharedWord::new()?;
+    let (mut gate, mut go) = io::pipe()?;
     let heir = || {
         become_real_time(1)?;
-        gate.read_exact(&mut [0])?;
-        fork_called.set(now());
-        Child::fork(|| sleeping(now() + 20 * MS))?.wait()
+        loop {
+            gate.read_exact(&mut [0])?;
+            Child::fork(|| sleeping(now() + 10 * MS))?.wait()?;
+        }
     };
-    // It exits at once, or a context swap would hand the original event to its heir.
-    let mut subject = Subject::hold(|| {
-        become_real_time(1)?;
-        let heir = Child::fork(heir)?;
-        heir_pid.set(heir.pid() as u64);
-        mem::forget(heir);
-        Ok(())
-    })?;
-    let mut recording = recorder.threads(&[subject.pid()])?.start()?;
+    // It exits at once, since a fork holds the mutex of the original event's context.
+    let mut subject = Subject::hold(|| Child::fork(heir).map(mem::forget))?;
+    let counter = Builder::wallclock()?.inherit(Inherit::All);
+    let counter = counter.open(Target::thread(subject.pid().cast_unsigned()))?;
     subject.release()?;
     subject.wait()?;
-    // DISABLE waits for a flush only if the heir has slept for a whole period.
-    await_syscall(heir_pid.get() as i32, libc::SYS_read)?;
-    sleep(20 * MS);
 
     become_real_time(2)?;
-    go.write_all(&[0])?;
-    let disable = recording.disable()?;
-    sleep(50 * MS);
-    expect_in!(fork_called.get(), disable.range(), "start of the fork");
-    recording.finish().map(drop)
+    for delay in 1..150 {
+        sleep(20 * MS);
+        let before = counter.read()?.value();
+        counter.enable()?;
+        go.write_all(&[0])?;
+        sleep(delay * US);
+        counter.disable()?;
+        let disabled = counter.read()?.value();
+        expect_in!(disabled, before + 1.., "the count at DISABLE");
+        sleep(5 * MS);
+        let later = counter.read()?.value();
+        expect_eq!(later, disabled, "the count after a DISABLE at {delay} us");
+    }
+    Ok(())
 }
 
 /// One thread sleeps on the CPU that goes away and one works there. DISABLE comes while it is away.
