@@ -156,14 +156,13 @@ fn expect_swapped_out(waiter: impl FnOnce() -> anyhow::Result<Waiters>) -> Outco
         waiter.pid(),
         mapping(waiter.pid(), "[stack]", "rw-")?.addresses,
     )?;
-    // A page that cannot be freed is unmapped all the same, and stays in the swap cache.
-    let cached = await_that("the stack was freed", MS, || {
-        let counters = fs::read_to_string("/proc/vmstat")?;
-        Ok(counters.lines().any(|line| line == "nr_swapcached 0"))
-    });
+    fs::write("/proc/sys/vm/stat_refresh", "1")?;
+    let counters = fs::read_to_string("/proc/vmstat")?;
     let slices = sample_twice(waiter, 64);
     swap("swapoff")?;
-    cached?;
+    // A page that cannot be freed is unmapped all the same, and stays in the swap cache.
+    let cached = counters.lines().find(|it| it.starts_with("nr_swapcached"));
+    expect_eq!(cached, Some("nr_swapcached 0"), "pages that were not freed");
     for slice in slices? {
         let shown = (slice.gap, slice.stack_size);
         expect_eq!(shown, (Some(Gap::Unreadable), 0), "gap and size of {slice}");
