@@ -123,8 +123,11 @@ fn wrong_tables_invent_no_frame() {
 #[test]
 #[ignore = "boots a guest"]
 fn the_loader_lazy_binding_clone_and_exec_are_whole() {
+    // While a fault copies a page of the stack after a fork, no page is mapped there.
+    let all = Folded::from(&mut Folded::with_kernel(&RECORDED.path("storm")));
+    let judged = all.without("handle_mm_fault_[k]");
+    assert_eq!(judged.whole(), 100.0, "{judged}");
     let folded = Folded::of(&RECORDED.path("storm"), &[]);
-    assert_eq!(folded.whole(), 100.0, "{folded}");
     assert_eq!(folded.with("[exec]"), "[exec]");
     assert_has(
         folded.with(";pthread_create"),

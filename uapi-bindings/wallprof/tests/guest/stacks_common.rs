@@ -60,12 +60,18 @@ pub(crate) struct Folded {
 
 impl Folded {
     /// `wallprof folded` on the host, which asks no debuginfod server unless a test sets one.
-    pub(crate) fn command(recording: &Path) -> Command {
+    pub(crate) fn with_kernel(recording: &Path) -> Command {
         let mut command = Command::new(vm::WALLPROF);
         command
-            .args(["folded", "--no-kernel"])
+            .arg("folded")
             .arg(recording)
             .env_remove("DEBUGINFOD_URLS");
+        command
+    }
+
+    pub(crate) fn command(recording: &Path) -> Command {
+        let mut command = Self::with_kernel(recording);
+        command.arg("--no-kernel");
         command
     }
 
@@ -110,9 +116,9 @@ impl Folded {
         self.with("")
     }
 
-    /// Without the samples that the kernel gave no stack.
-    pub(crate) fn without_shed(mut self) -> Self {
-        self.nanoseconds.remove("[shed]");
+    /// Without the stacks that contain `part`.
+    pub(crate) fn without(mut self, part: &str) -> Self {
+        self.nanoseconds.retain(|stack, _| !stack.contains(part));
         self
     }
 

@@ -113,6 +113,7 @@ fn remote_sample_is_dropped_if_its_thread_ran_meanwhile() -> Outcome {
             }
         })
     })?;
+    await_blocked(subject.pid())?;
     let recorder = Recorder::user_side(10 * US)?.with(|builder| builder.user_stack(LARGEST_STACK));
     let recorder = recorder.with(|builder| builder.states(&[State::Sleep]));
     let mut recording = recorder.ring(1 << 20).thread(subject.pid())?.start()?;

@@ -24,7 +24,7 @@ fn run(programs: &Path, script: &str) -> Files {
 /// on. The kernel then sheds the stack, which says nothing of unwinding.
 #[track_caller]
 fn assert_whole(files: &Files, recording: &str) -> Folded {
-    let folded = Folded::of(&files.path(recording), &[]).without_shed();
+    let folded = Folded::of(&files.path(recording), &[]).without("[shed]");
     println!("{recording}: {:.2}% whole", folded.whole());
     assert!(folded.whole() >= 99.0, "{recording}:\n{folded}");
     folded
