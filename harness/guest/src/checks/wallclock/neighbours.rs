@@ -17,8 +17,8 @@ checks! {
     heavy_user_costs_root_no_stack_of_another_thread: [VirtualTime, OwnBoot],
     heavy_user_costs_root_no_stack_of_the_same_thread: [VirtualTime, OwnBoot],
     crowd_of_readers_costs_another_user_no_stack: [VirtualTime, OwnBoot, Timeout(90)],
-    roots_heartbeat_does_not_queue_behind_a_users: [VirtualTime, OwnBoot, Timeout(90)],
-    target_forks_while_a_disable_waits_for_the_budget: [VirtualTime, OwnBoot, Timeout(90)],
+    roots_heartbeat_does_not_queue_behind_a_users: [VirtualTime, FullSpeed, OwnBoot, Timeout(90)],
+    target_forks_while_a_disable_waits_for_the_budget: [VirtualTime, FullSpeed, OwnBoot, Timeout(90)],
 }
 
 const PERCENT: &str = "kernel/perf_cpu_time_max_percent";
