@@ -99,3 +99,22 @@ fn perf_attached_names_the_threads_and_perf_inject_keeps_our_time() {
     let (_, header, _) = files.host("perf", "report --header-only -i own");
     assert_has(&header, "nrcpus avail : 1");
 }
+
+#[test]
+#[ignore = "boots a guest"]
+fn waits_without_wakers_do_not_pass_for_wakers() {
+    // Stock perf's raw term, which needs no file in sysfs: 2 is `waits`, and 3 has `wakers` too.
+    let files = with_perf(
+        "for bits in 2 3; do
+             perf record -q -N -e wallclock/config1=$bits/ -F 100 -R --call-graph dwarf -o $bits -- known locks
+         done",
+    );
+    for (name, lacks_wakers) in [("2", true), ("3", false)] {
+        let text = files.host(WALLPROF, &format!("locks {name}")).1;
+        assert_eq!(
+            text.contains("Holders are not shown"),
+            lacks_wakers,
+            "{text}"
+        );
+    }
+}

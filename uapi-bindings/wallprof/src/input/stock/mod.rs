@@ -112,7 +112,7 @@ impl Stock {
             weight,
             interval,
             realtime: self.clocks.realtime(stamp, event, sample),
-            position: position(sample, period(&event.attr)),
+            position: position(sample, period(&event.attr)).filter(|_| !event.withholds_wakers()),
         })
     }
 }

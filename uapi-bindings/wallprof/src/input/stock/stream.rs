@@ -117,6 +117,14 @@ impl Event {
         self.attr.raw().sample_type & field.into() != 0
     }
 
+    /// With `waits` alone, its samples have the waker's structure, and never name anyone in it.
+    pub(super) fn withholds_wakers(&self) -> bool {
+        const CONFIG1: usize = std::mem::offset_of!(abi::perf_event_attr, __bindgen_anon_3);
+        let asked = u32::from(self.attr.bytes()[CONFIG1]);
+        asked & (abi::PERF_WALLCLOCK_WAITS | abi::PERF_WALLCLOCK_WAKERS)
+            == abi::PERF_WALLCLOCK_WAITS
+    }
+
     pub(super) fn only_state(&self) -> Option<State> {
         let mut states = State::ALL.into_iter();
         states.find(|&state| self.states == 1 << state as u32)
