@@ -17,7 +17,7 @@ pub(super) struct Record {
     /// Leave out the children that the processes already have
     #[arg(long, requires = "pid")]
     no_existing_children: bool,
-    /// Stop after this long, and end the command if there is one
+    /// Stop after this long, and end the command, if there is one, with all that it started
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     duration: Option<Duration>,
     /// Samples a second for each thread; one wait makes one sample however long it is

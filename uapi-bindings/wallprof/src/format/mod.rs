@@ -120,6 +120,9 @@ pub(crate) struct Thing {
     pub(crate) name: String,
     /// Whether it is, or includes, a file or a connection.
     pub(crate) carries_data: bool,
+    /// Whether it is, or includes, a socket that takes new connections.
+    #[serde(default)]
+    pub(crate) listens: bool,
 }
 
 /// How many words from a futex on can name its lock's owner.

@@ -37,6 +37,7 @@ fn summary() -> Summary {
             things: vec![Thing {
                 name: "TCP 10.0.0.1:80".into(),
                 carries_data: true,
+                listens: false,
             }],
             waits: vec![(8, 100, 0)],
         },

@@ -16,6 +16,23 @@ pub(crate) fn text(thread: Thread, file: &str) -> Option<String> {
     Some(String::from_utf8_lossy(&bytes).into())
 }
 
+/// A process's threads.
+pub(crate) fn all_of(pid: u32) -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir(format!("/proc/{pid}/task"))
+        .into_iter()
+        .flatten();
+    entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+}
+
+/// The letter that `ps` shows.
+pub(crate) fn state(thread: Thread) -> Option<char> {
+    super::stat(&directory(thread), 3)?.chars().next()
+}
+
+pub(crate) fn is_alive(thread: Thread) -> bool {
+    state(thread).is_some_and(|state| !matches!(state, 'X' | 'Z'))
+}
+
 /// The numbers on a line of its `status`.
 pub(crate) fn status(thread: Thread, key: &str) -> Option<Vec<u64>> {
     let status = text(thread, "status")?;

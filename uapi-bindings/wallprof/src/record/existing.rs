@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::binaries::routes;
 use super::made_up::At;
-use crate::machine::{self, Region, regions};
+use crate::machine::{self, Region, regions, thread};
 use crate::symbols::{build_id, open_regular};
 
 /// A process as it is now.
@@ -24,11 +24,7 @@ pub(super) struct Live {
 impl Live {
     /// One that has exited, or that this user may not read, has no mappings.
     pub(super) fn read(pid: u32) -> Self {
-        let tasks = fs::read_dir(format!("/proc/{pid}/task"))
-            .into_iter()
-            .flatten()
-            .flatten();
-        let tids = Vec::from_iter(tasks.filter_map(|it| it.file_name().to_str()?.parse().ok()));
+        let tids = Vec::from_iter(thread::all_of(pid));
         let maps = |&tid: &u32| Some((tid, fs::read(format!("/proc/{tid}/maps")).ok()?));
         let shown = tids
             .iter()
@@ -48,7 +44,8 @@ impl Live {
     }
 
     pub(super) fn name(&self, tid: u32) -> Option<Vec<u8>> {
-        let mut name = fs::read(format!("/proc/{}/task/{tid}/comm", self.pid)).ok()?;
+        let directory = thread::directory(Thread { pid: self.pid, tid });
+        let mut name = fs::read(directory + "/comm").ok()?;
         name.pop().map(|_newline| name)
     }
 }

@@ -4,9 +4,8 @@
 //! looked at before and after all the memory is read, and counts only if it is the same one.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
 use perfclock::record::Thread;
 use perfclock::wallclock::{Interval, State};
@@ -14,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use crate::format::{LOCK_WORDS, LastWait};
 use crate::machine::regions;
-use crate::machine::thread::{blocked, robust_list, status};
+use crate::machine::thread::{all_of, blocked, memory, robust_list, status};
 
 #[derive(Default)]
 pub(super) struct LastWaits {
@@ -84,20 +83,13 @@ fn futex_wait(thread: Thread) -> Option<Wait> {
     })
 }
 
-fn threads_of(pid: u32) -> impl Iterator<Item = u32> {
-    let threads = fs::read_dir(format!("/proc/{pid}/task"))
-        .into_iter()
-        .flatten();
-    threads.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-}
-
 /// A process's threads, by an address in the descriptor that the C library keeps for each.
 struct Descriptors(BTreeMap<u64, u32>);
 
 impl Descriptors {
     fn of(pid: u32) -> Self {
         Self(
-            threads_of(pid)
+            all_of(pid)
                 .filter_map(|tid| Some((robust_list(tid)?, tid)))
                 .collect(),
         )
@@ -112,14 +104,10 @@ impl Descriptors {
 }
 
 fn words_at(wait: &Wait) -> Option<[u32; LOCK_WORDS]> {
-    let Thread { pid, tid } = wait.thread;
-    let memory = File::open(format!("/proc/{pid}/task/{tid}/mem")).ok()?;
     let mut words = [[0; 4]; LOCK_WORDS];
     // A short read leaves zeros: the lock ends its mapping.
-    memory
-        .read_at(words.as_flattened_mut(), wait.address)
-        .ok()?;
-    Some(words.map(u32::from_ne_bytes))
+    let is_read = !memory(wait.thread, wait.address, words.as_flattened_mut()).is_empty();
+    is_read.then(|| words.map(u32::from_ne_bytes))
 }
 
 /// Translates the TIDs that a process uses into ours.
@@ -142,7 +130,7 @@ impl Tids {
         let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
         let shared = regions(&maps).filter(|region| region.shared);
         Self::Nested {
-            tids: threads_of(pid)
+            tids: all_of(pid)
                 .filter_map(|tid| Some((*ids(tid)?.last()? as u32, tid)))
                 .collect(),
             shared: shared.map(|region| region.range).collect(),

@@ -9,18 +9,16 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{self, Command, ExitCode};
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::{Pid, close};
+use nix::unistd::close;
 
-use crate::text::{note, warn};
+use super::family;
+use crate::text::note;
 
 /// The hidden subcommand that waits, and once released becomes the user's command.
 pub(crate) const HELD_EXEC: &str = "held-exec";
-const GRACE: Duration = Duration::from_secs(2);
 
 /// `words` are the descriptors of the two pipes, then the command.
 pub(crate) fn held_exec(words: &[OsString]) -> ExitCode {
@@ -54,11 +52,13 @@ fn adopt(number: &OsStr, access: &OpenOptions) -> io::Result<File> {
     Ok(file)
 }
 
-/// Ends the process when dropped.
+/// Ends the process and its descendants when dropped, unless it has ended by itself.
 pub(super) struct Child {
     process: process::Child,
     release: io::PipeWriter,
     status: io::PipeReader,
+    /// Processes that are known to descend from it, though perhaps through one that has gone.
+    pub(super) recorded: Vec<u32>,
 }
 
 impl Child {
@@ -79,6 +79,7 @@ impl Child {
                 process,
                 release,
                 status,
+                recorded: Vec::new(),
             })
         };
         start().context("cannot start a process")
@@ -114,19 +115,9 @@ impl Child {
 
 impl Drop for Child {
     fn drop(&mut self) {
-        if self.has_exited() {
-            return;
-        }
-        let _ = kill(Pid::from_raw(self.pid().cast_signed()), Signal::SIGTERM);
-        let asked = Instant::now();
-        while !self.has_exited() {
-            if asked.elapsed() > GRACE {
-                return warn(format_args!(
-                    "process {} was sent SIGTERM and is still running",
-                    self.pid()
-                ));
-            }
-            std::thread::sleep(Duration::from_millis(10));
+        if !self.has_exited() {
+            family::end(self.pid(), &self.recorded);
+            let _ = self.process.try_wait();
         }
     }
 }

@@ -127,9 +127,8 @@ impl Losses {
         // What was lost as the recording stopped has no later record to tell of it.
         self.overflow(end..end + 1);
         for (thread, account) in std::mem::take(&mut self.accounts) {
-            let state = machine::stat(&format!("/proc/{}/task/{}", thread.pid, thread.tid), 3);
             // If its exit is lost too, it lived at least until the ring was full.
-            let end = match state.is_some_and(|state| state != "Z") {
+            let end = match machine::thread::is_alive(thread) {
                 true => end,
                 false => self
                     .doubt_since(account.seen)

@@ -8,6 +8,7 @@ mod destination;
 mod detached;
 mod existing;
 mod expiries;
+mod family;
 mod fingerprints;
 mod image;
 mod initial_frame;
@@ -18,6 +19,7 @@ mod launch;
 mod losses;
 mod made_up;
 mod notes;
+mod open_waits;
 mod options;
 mod output;
 mod recorder;
@@ -90,7 +92,12 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
         return Ok(ExitCode::FAILURE);
     }
     // The command ends first, since a JVM writes its perf map as it exits.
-    let status = child.and_then(|mut child| child.status(end.signals.last()));
+    let status = child.and_then(|mut child| {
+        if options.pid.is_empty() {
+            child.recorded = recorder.processes();
+        }
+        child.status(end.signals.last())
+    });
     recorder.finish()?;
     Ok(status.unwrap_or(ExitCode::SUCCESS))
 }

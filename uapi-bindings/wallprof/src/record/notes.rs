@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use perfclock::record::Thread;
 use perfclock::sys::bindings::PERF_SAMPLE_REGS_ABI_64;
+use perfclock::wallclock::Interval;
 use perfclock::{Record, Sample};
 use rustc_hash::FxHashSet;
 
@@ -13,7 +14,6 @@ use super::arguments::Arguments;
 use super::awaited::Lookout;
 use super::binaries::{Binaries, Code};
 use super::detached::Detached;
-use super::expiries::Expiries;
 use super::fingerprints::Fingerprints;
 use super::jit::Jits;
 use super::kernel::KernelSymbols;
@@ -46,12 +46,11 @@ pub(super) struct Notes {
 
 impl Notes {
     pub(super) fn new(options: &Options, kernel: Option<Rc<KernelSymbols>>) -> Self {
-        let period = options.period().as_nanos() as u64;
         Self {
             arguments: Arguments::new(options.pid.is_empty().then_some(&options.command)),
             detached: Detached::default(),
             lookout: Lookout::new(),
-            losses: Losses::new(Expiries { period }),
+            losses: Losses::new(options.expiries()),
             spaces: Spaces::default(),
             kernel,
             kernel_addresses: FxHashSet::default(),
@@ -97,18 +96,19 @@ impl Notes {
     }
 
     /// Returns how much of the sample's copy can be stack, if that is known.
-    pub(super) fn sample(&mut self, sample: &Sample) -> Option<usize> {
+    pub(super) fn sample(&mut self, sample: &Sample, interval: &Interval) -> Option<usize> {
         let chain = sample.callchain().unwrap_or_default();
         if self.kernel.is_some() && !chain.iter().eq(self.last_chain.iter().copied()) {
             self.kernel_addresses.extend(kernel_addresses(sample));
             self.last_chain.clear();
             self.last_chain.extend(chain.iter());
         }
-        let (thread @ Thread { pid, tid }, interval) = (sample.thread()?, sample.interval()?);
-        self.strangers.sampled(&interval);
-        self.lookout.sampled(thread, &interval);
-        self.last_waits.sampled(thread, &interval);
-        self.losses.sampled(thread, &interval, sample.period()?);
+        let thread @ Thread { pid, tid } = sample.thread()?;
+        let blind_until = self.losses.start.max(self.losses.overflowed_until);
+        self.strangers.sampled(interval);
+        self.lookout.sampled(thread, interval, blind_until);
+        self.last_waits.sampled(thread, interval);
+        self.losses.sampled(thread, interval, sample.period()?);
         let registers = sample.user_registers()?;
         let sp = registers.get(Arch::HOST.perf_sp())?;
         let space = self.spaces.of(pid);

@@ -4,6 +4,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::expiries::Expiries;
+
 #[derive(Debug)]
 pub(crate) struct Options {
     pub(crate) pid: Vec<u32>,
@@ -22,5 +24,10 @@ pub(crate) struct Options {
 impl Options {
     pub(super) fn period(&self) -> Duration {
         Duration::from_secs(1) / self.frequency
+    }
+
+    pub(super) fn expiries(&self) -> Expiries {
+        let period = self.period().as_nanos() as u64;
+        Expiries { period }
     }
 }

@@ -11,13 +11,14 @@ use anyhow::{Context, Result};
 use jiff::ZonedDateTime;
 use perfclock::record::{RawRecord, Thread};
 use perfclock::sys::bindings as abi;
-use perfclock::{Attr, Parser, Record, Sample};
+use perfclock::{Attr, Clock, Parser, Record, Sample};
 
 use super::destination::{Destination, cannot_create};
 use super::existing::{self, Existing, Live};
 use super::kernel::KernelSymbols;
 use super::made_up::At;
 use super::notes::Notes;
+use super::open_waits::OpenWaits;
 use super::source::{Delivery, Description};
 use super::stale::{self, Verdict};
 use super::{Options, spaces};
@@ -36,6 +37,7 @@ pub(super) struct Output {
     parser: Parser,
     existing: Existing,
     pub(super) notes: Notes,
+    open_waits: OpenWaits,
     samples: u64,
     at_lock_limit: bool,
 }
@@ -69,6 +71,7 @@ impl Output {
             parser: Parser::new(&source.attr)?,
             existing: Existing::default(),
             notes: Notes::new(options, kernel),
+            open_waits: OpenWaits::new(options.expiries()),
             samples: 0,
             at_lock_limit: source.at_lock_limit,
         };
@@ -104,6 +107,7 @@ impl Output {
         match delivery {
             Delivery::Record(record) => self.append(record),
             Delivery::Overflow(times) => {
+                self.open_waits.overflow(times.clone());
                 self.notes.losses.overflow(times);
                 self.notes.detached.overflow();
                 Ok(())
@@ -115,16 +119,28 @@ impl Output {
         let mut shorter = None;
         if raw.kind() == abi::PERF_RECORD_SAMPLE {
             let sample = self.parser.sample(raw)?;
+            let interval = sample.interval().context("a sample has no interval")?;
+            if let Some(piece) = self.open_waits.sampled(&sample, &interval) {
+                self.append_piece(&piece)?;
+            }
             if self.notes.losses.overflowed_until != 0 && !self.vouch_for(&sample)? {
                 return Ok(());
             }
             self.samples += 1;
-            let depth = self.notes.sample(&sample);
+            let depth = self.notes.sample(&sample, &interval);
             shorter = spaces::shorten(&sample, depth.unwrap_or(usize::MAX));
         } else {
             let record = self.parser.parse(raw)?;
-            self.notes
-                .follow(&record, self.parser.origin(raw)?.time.unwrap_or(0));
+            let time = self.parser.origin(raw)?.time.unwrap_or(0);
+            let pieces = match &record {
+                Record::Exit(task) => Vec::from_iter(self.open_waits.exited(task.thread, time)),
+                Record::Comm(comm) if comm.exec => {
+                    (self.open_waits).close(Some(comm.thread.pid), time, |_| false)
+                }
+                _ => Vec::new(),
+            };
+            pieces.iter().try_for_each(|it| self.append_piece(it))?;
+            self.notes.follow(&record, time);
             if let Record::Mmap(mmap) = record
                 && !existing::is_needed(mmap.executable, mmap.path.as_os_str().as_bytes())
             {
@@ -134,6 +150,30 @@ impl Output {
         self.writer
             .record(shorter.as_deref().unwrap_or(raw.bytes()))
             .with_context(|| cannot_write(&self.path))
+    }
+
+    /// For a sample that stands in for a lost one. Its stack has been noted before.
+    fn append_piece(&mut self, record: &[u8]) -> Result<()> {
+        let sample = self.parser.sample(RawRecord::new(record)?)?;
+        if let (Some(thread), Some(interval), Some(weight)) =
+            (sample.thread(), sample.interval(), sample.period())
+        {
+            self.notes.losses.sampled(thread, &interval, weight);
+        }
+        self.samples += 1;
+        let depth = self.notes.spaces.depth_of(&sample);
+        let shorter = spaces::shorten(&sample, depth.unwrap_or(usize::MAX));
+        let record = shorter.as_deref().unwrap_or(record);
+        (self.writer.record(record)).with_context(|| cannot_write(&self.path))
+    }
+
+    /// Call it after the last record, while the threads are still there.
+    pub(super) fn stop(&mut self, time: u64, lost: u64) -> Result<()> {
+        let now = Clock::Monotonic.now();
+        let pieces = self.open_waits.close(None, now, machine::thread::is_alive);
+        pieces.iter().try_for_each(|it| self.append_piece(it))?;
+        self.notes.stop(time, lost);
+        Ok(())
     }
 
     /// Makes up for the lost records of a sample's process, and says whether it can be kept.

@@ -139,8 +139,14 @@ impl Recorder {
         let lost = self
             .sampler
             .stop(&mut |delivery| self.output.take(delivery))?;
-        self.output.notes.stop(time, lost);
-        Ok(())
+        self.output.stop(time, lost)
+    }
+
+    /// Those that were recorded to the end. None is certain if an exit may have been lost.
+    pub(super) fn processes(&self) -> Vec<u32> {
+        let notes = &self.output.notes;
+        let is_certain = notes.losses.overflowed_until == 0;
+        notes.spaces.pids().filter(|_| is_certain).collect()
     }
 
     pub(super) fn finish(self) -> Result<()> {

@@ -13,6 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::binaries::Code;
 use super::initial_frame;
+use crate::arch::Arch;
 use crate::machine;
 
 #[derive(Clone, Default)]
@@ -41,6 +42,18 @@ pub(super) struct Spaces(FxHashMap<u32, Space>);
 impl Spaces {
     pub(super) fn of(&mut self, pid: u32) -> &mut Space {
         self.0.entry(pid).or_default()
+    }
+
+    /// How much of a sample's copy can be stack, if that is known.
+    pub(super) fn depth_of(&self, sample: &Sample) -> Option<usize> {
+        let sp = sample.user_registers()?.get(Arch::HOST.perf_sp())?;
+        self.0.get(&sample.thread()?.pid)?.depth(sp)
+    }
+
+    /// The processes that have not been seen to exit.
+    pub(super) fn pids(&self) -> impl Iterator<Item = u32> {
+        let living = self.0.iter().filter(|(_, space)| !space.threads.is_empty());
+        living.map(|(&pid, _)| pid)
     }
 
     pub(super) fn follow(&mut self, record: &Record, time: u64) {

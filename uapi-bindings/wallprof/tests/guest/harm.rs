@@ -5,6 +5,24 @@ use crate::vm::{self, Kernel, WALLPROF, assert_has, assert_in, folded_ms, on_eac
 on_each_kernel! {
     a_set_uid_program_is_named_and_root_attaches_again,
     deleted_and_replaced_binaries_are_kept,
+    a_duration_ends_all_that_the_command_started_but_a_daemon,
+}
+
+fn a_duration_ends_all_that_the_command_started_but_a_daemon(kernel: Kernel) {
+    let files = kernel.run(
+        r#"for name in child grandchild orphan daemon worker; do ln -s $0/loads $name; done
+           wallprof record --duration 0.5 -o data -- sh -c '
+               ./child doze 20000 & sh -c "./grandchild doze 20000; :" &
+               (./orphan doze 20000 &); (setsid ./daemon doze 20000 &); wait' 2>said
+           wallprof record --duration 0.5 -o data -- sh -c '
+               ./worker doze 1500 & trap "wait $!; echo \$? >worker.status" TERM; wait' 2>>said
+           for name in child grandchild orphan daemon worker; do
+               rm $name; ! grep -qs "($name) [^Z]" /proc/[0-9]*/stat || echo $name
+           done >left"#,
+    );
+    assert_eq!(files.text("left"), "daemon\n");
+    assert_eq!(files.text("worker.status"), "0\n");
+    assert!(!files.text("said").contains("warning"));
 }
 
 #[test]

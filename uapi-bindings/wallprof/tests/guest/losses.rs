@@ -32,16 +32,17 @@ fn record_as_both(kernel: Kernel, machine: &[&str], workload: &str) -> Files {
     kernel.run_in(&machine, &script)
 }
 
-/// The truth ends as the threads begin to exit, so a recording may have more.
+/// The truth ends as the threads begin to exit, so a recording may have more. With `may_overflow`
+/// it may warn that it lacks some of that more.
 #[track_caller]
-fn assert_all_kept(files: &Files, who: &str) {
+fn assert_all_kept(files: &Files, who: &str, may_overflow: bool) {
     let (truth, recorded) = truth_and_recorded(files, who);
     let said = files.text(&format!("{who}.said"));
     assert!(
         recorded >= 0.99 * truth,
         "{who}: {recorded} of {truth} ms\n{said}"
     );
-    assert!(!said.contains("warning"), "{who}: {said}");
+    assert!(may_overflow || !said.contains("warning"), "{who}: {said}");
 }
 
 /// The members' seconds in one of the report's tables. Each slept for 2 s.
@@ -62,24 +63,19 @@ fn ten_thousand_threads_that_exit_together_keep_their_time(kernel: Kernel) {
             let whole = kept.iter().filter(|&&seconds| seconds >= 1.98).count();
             let share = kept.iter().map(|it| it.min(2.0)).sum::<f64>() / 200.0;
             println!("{cpus} CPUs, {who}: {share:.1}% of the sleep, {whole} whole threads");
-            if (kernel, cpus, who) == (Kernel::Series, "8", "user") {
-                // A user's reader queues behind all those threads, and eight rings share what a
-                // user may lock. So some may overflow, and then the loss must be owned up to.
-                let lost = members(&report, "Seconds that were lost");
-                let owned_up = lost.iter().sum::<f64>() / 200.0;
-                assert!(share + owned_up >= 99.0, "{share}% kept, {owned_up}% lost");
-            } else {
-                assert_all_kept(&files, who);
-                assert_eq!(whole, 10_000, "{who}");
-            }
+            // A user's reader queues behind all those threads, and eight rings share what a user
+            // may lock. So their last waits for a CPU may be lost.
+            let may_overflow = (kernel, cpus, who) == (Kernel::Series, "8", "user");
+            assert_all_kept(&files, who, may_overflow);
+            assert_eq!(whole, 10_000, "{who}");
         }
     }
 }
 
 fn a_storm_of_short_processes_keeps_its_time(kernel: Kernel) {
     let files = record_as_both(kernel, &[], "loads storm 1000");
-    assert_all_kept(&files, "root");
-    assert_all_kept(&files, "user");
+    assert_all_kept(&files, "root", false);
+    assert_all_kept(&files, "user", false);
 }
 
 fn lost_time_is_counted_for_each_thread(kernel: Kernel) {
@@ -130,4 +126,20 @@ fn a_lost_exec_gives_no_time_to_the_program_before_it(kernel: Kernel) {
         folded_ms(&folded, &["loads;_start;", ";main;doze;"]) > 500.0,
         "{folded}"
     );
+}
+
+#[test]
+#[ignore = "boots a guest"]
+fn a_long_wait_whose_last_sample_is_lost_is_kept_until_the_overflow() {
+    let files = Kernel::Series.run(
+        "wallprof record --buffer 128K -o data -- loads pool 1000 2500 >data.truth 2>said &
+         sleep 2.3; kill -STOP $!; sleep 1.5; kill -CONT $!; wait",
+    );
+    assert_has(&files.text("said"), "a buffer was full");
+    let (truth, _) = truth_and_recorded(&files, "data");
+    let folded = files.host(WALLPROF, "folded data").1;
+    let asleep = folded_ms(&folded, &["[sleep]"]);
+    assert_in(asleep / truth, 0.99..=1.01, &folded);
+    let report = files.host(WALLPROF, "report data").1;
+    assert!(!report.contains("never woke"), "{report}");
 }

@@ -1,12 +1,11 @@
 //! Reads from a blocked thread's system call which things it waits on.
 
 use std::ffi::CStr;
-use std::fs;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use perfclock::record::Thread;
 
-use super::descriptors::{self, Described, Kind};
+use super::descriptors::{self, Described, Kind, Opened};
 use crate::arch::Arch;
 use crate::format::Thing;
 use crate::machine::thread::{self, memory};
@@ -57,37 +56,60 @@ pub(super) fn may_name(number: u32) -> bool {
     shape(number).is_some()
 }
 
-pub(super) fn awaited_by(thread: Thread) -> Option<Thing> {
+/// What a look found.
+pub(super) struct Sighting {
+    pub(super) thing: Thing,
+    /// If it was found through descriptors, which another thread may have given new meanings.
+    pub(super) route: Option<Route>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Route {
+    /// `None` for several.
+    pub(super) number: Option<i32>,
+    pub(super) opened: Opened,
+}
+
+pub(super) fn awaited_by(thread: Thread) -> Option<Sighting> {
     let (number, args) = thread::blocked(thread).ok()??.call?;
     let first = args[0] as i32;
-    let plain = |name: String, carries_data| Thing { name, carries_data };
+    let plain = |name: String, carries_data| {
+        let thing = Thing {
+            name,
+            carries_data,
+            listens: false,
+        };
+        Some(Sighting { thing, route: None })
+    };
+    let one = |fits: &dyn Fn(Kind) -> bool| {
+        let it = descriptors::describe(thread, first).filter(|it| fits(it.kind))?;
+        set(vec![it], 1)
+    };
     match shape(number)? {
-        Shape::Transfer => {
-            let it = descriptors::describe(thread, first)?;
-            fits_the_wait(thread, it.kind).then(|| set(vec![it], 1))?
-        }
-        Shape::Socket => {
-            let it = descriptors::describe(thread, first)?;
-            it.kind.is_socket().then(|| set(vec![it], 1))?
-        }
-        Shape::Descriptor => set(vec![descriptors::describe(thread, first)?], 1),
-        Shape::Connect => Some(plain(
-            format!("connecting to {}", address(thread, args)?),
-            true,
-        )),
+        Shape::Transfer => one(&|kind| fits_the_wait(thread, kind)),
+        Shape::Socket => one(&Kind::is_socket),
+        Shape::Descriptor => one(&|_| true),
+        Shape::Connect => plain(format!("connecting to {}", address(thread, args)?), true),
         Shape::Open(path) => {
             let mut buffer = [0; 512];
             let path = CStr::from_bytes_until_nul(memory(thread, args[path], &mut buffer)).ok()?;
-            Some(plain(format!("opening {}", path.to_string_lossy()), true))
+            plain(format!("opening {}", path.to_string_lossy()), true)
         }
         Shape::Poll => members(thread, polled(thread, args)),
         Shape::Select => members(thread, selected(thread, args)),
-        Shape::Epoll => members(thread, registered(thread, first)?),
-        Shape::Wait4 => Some(plain(children(thread, first)?, false)),
+        // Its members may come and go during the wait. The doubt is about the set's own descriptor.
+        Shape::Epoll => Some(Sighting {
+            route: Some(Route {
+                number: Some(first),
+                opened: Opened::Unknown,
+            }),
+            ..members(thread, registered(thread, first)?)?
+        }),
+        Shape::Wait4 => plain(children(thread, first)?, false),
         Shape::WaitId if args[0] as u32 == libc::P_PID => {
-            Some(plain(children(thread, args[1] as i32)?, false))
+            plain(children(thread, args[1] as i32)?, false)
         }
-        Shape::WaitId if args[0] as u32 == libc::P_ALL => Some(plain(children(thread, -1)?, false)),
+        Shape::WaitId if args[0] as u32 == libc::P_ALL => plain(children(thread, -1)?, false),
         Shape::WaitId => None,
     }
 }
@@ -95,15 +117,14 @@ pub(super) fn awaited_by(thread: Thread) -> Option<Thing> {
 /// Another thread may have closed the descriptor under the wait, and opened something else.
 fn fits_the_wait(thread: Thread, kind: Kind) -> bool {
     let channel = thread::text(thread, "wchan").filter(|name| name.len() > 1);
-    let is_interruptible =
-        || crate::machine::stat(&thread::directory(thread), 3).as_deref() == Some("S");
+    let is_interruptible = || thread::state(thread) == Some('S');
     let is_pipe = matches!(kind, Kind::Pipe | Kind::Fifo);
     channel.is_none_or(|name| name.contains("pipe") == is_pipe)
         && !(kind == Kind::File && is_interruptible())
 }
 
 /// Each descriptor may come with the inode that it must still have.
-fn members(thread: Thread, all: Vec<(i32, Option<u64>)>) -> Option<Thing> {
+fn members(thread: Thread, all: Vec<(i32, Option<u64>)>) -> Option<Sighting> {
     let describe = |&(number, inode): &(i32, Option<u64>)| {
         descriptors::describe(thread, number)
             .filter(|it| inode.is_none_or(|inode| inode == it.inode))
@@ -118,7 +139,7 @@ fn members(thread: Thread, all: Vec<(i32, Option<u64>)>) -> Option<Thing> {
     )
 }
 
-fn set(mut known: Vec<Described>, count: usize) -> Option<Thing> {
+fn set(mut known: Vec<Described>, count: usize) -> Option<Sighting> {
     known.sort_by(|a, b| (a.kind, &a.name).cmp(&(b.kind, &b.name)));
     // What was not looked up may be anything.
     let carries_data = known.len() < count || known.first()?.kind.carries_data();
@@ -131,7 +152,18 @@ fn set(mut known: Vec<Described>, count: usize) -> Option<Thing> {
     }));
     let more = (count > names.len()).then(|| format!(", +{}", count - names.len()));
     let name = names.join(", ") + &more.unwrap_or_default();
-    (!names.is_empty()).then_some(Thing { name, carries_data })
+    let only = known.first().filter(|_| count == 1);
+    (!names.is_empty()).then(|| Sighting {
+        thing: Thing {
+            name,
+            carries_data,
+            listens: known.iter().any(|it| it.kind == Kind::Listener),
+        },
+        route: Some(Route {
+            number: only.map(|it| it.number),
+            opened: only.map_or(Opened::Unknown, |it| it.opened),
+        }),
+    })
 }
 
 fn polled(thread: Thread, args: [u64; 6]) -> Vec<(i32, Option<u64>)> {
@@ -181,7 +213,7 @@ fn children(thread: Thread, wanted: i32) -> Option<String> {
         let inner = || Some(*thread::status(Thread { pid, tid: pid }, "NSpid:")?.last()?);
         wanted <= 0 || inner() == Some(wanted as u64)
     };
-    let list = fs::read_to_string(thread::directory(thread) + "/children").ok();
+    let list = thread::text(thread, "children");
     let listed = list.map(|it| Vec::from_iter(it.split_whitespace().flat_map(str::parse::<u32>)));
     // A kernel may lack that list. Then a child that is named can still be found in our own namespace.
     let is_child = |&pid: &u32| {
@@ -193,11 +225,18 @@ fn children(thread: Thread, wanted: i32) -> Option<String> {
     match pids[..] {
         [] => None,
         [pid] => Some(format!("child {}", descriptors::process(pid)?)),
-        [.., last] => Some(format!(
-            "any of {} children, such as {}",
-            pids.len(),
-            descriptors::process(last)?
-        )),
+        _ => {
+            let names = pids.iter().filter_map(|&pid| descriptors::process(pid));
+            let mut names = Vec::from_iter(names.take(NAMED));
+            names.extend(
+                (pids.len() > names.len()).then(|| format!("+{}", pids.len() - names.len())),
+            );
+            Some(format!(
+                "any of {} children: {}",
+                pids.len(),
+                names.join(", ")
+            ))
+        }
     }
 }
 

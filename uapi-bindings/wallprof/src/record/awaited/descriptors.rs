@@ -2,12 +2,15 @@
 
 use std::fs;
 use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::time::Duration;
 
+use perfclock::Clock;
 use perfclock::record::Thread;
-use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, fstat, statx};
+use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, StatxTimestamp, fstat, statx};
 use rustix::net::{SocketAddrAny, SocketAddrUnix, SocketType, getpeername, getsockname, sockopt};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+use rustix::time::{ClockId, clock_getres};
 
 use crate::machine::thread;
 
@@ -39,7 +42,19 @@ impl Kind {
 pub(super) struct Described {
     pub(super) kind: Kind,
     pub(super) name: String,
+    pub(super) number: i32,
     pub(super) inode: u64,
+    pub(super) opened: Opened,
+}
+
+/// When a thing got its descriptor, to within a tick of `CLOCK_MONOTONIC`.
+#[derive(Clone, Copy)]
+pub(super) enum Opened {
+    Unknown,
+    /// The file is no older.
+    NotBefore(u64),
+    /// It comes with its descriptor, and was there by then.
+    By(u64),
 }
 
 pub(super) fn describe(thread: Thread, number: i32) -> Option<Described> {
@@ -47,18 +62,37 @@ pub(super) fn describe(thread: Thread, number: i32) -> Option<Described> {
     let path = fs::read_link(&link).ok()?;
     let path = path.to_string_lossy();
     // The file's server may be just what the thread waits for.
-    let wanted = StatxFlags::TYPE | StatxFlags::INO;
+    let wanted = StatxFlags::TYPE
+        | StatxFlags::INO
+        | StatxFlags::ATIME
+        | StatxFlags::MTIME
+        | StatxFlags::BTIME;
     let file = statx(CWD, &link, AtFlags::STATX_DONT_SYNC, wanted).ok()?;
+    let has_birth = file.stx_mask & StatxFlags::BTIME.bits() != 0;
+    let mut opened = match has_birth {
+        true => Opened::NotBefore(monotonic(file.stx_btime)),
+        false => Opened::Unknown,
+    };
     let (kind, name) = match FileType::from_raw_mode(file.stx_mode.into()) {
         _ if path.starts_with("anon_inode:") => {
             let name = path["anon_inode:".len()..].trim_matches(['[', ']']);
             (Kind::Notifier, name.into())
         }
         FileType::Socket => {
-            socket(thread, number, file.stx_ino).unwrap_or((Kind::Connection, "a socket".into()))
+            let is_it = |it: &OwnedFd| fstat(it).is_ok_and(|it| it.st_ino == file.stx_ino);
+            let copy = borrow(thread, number).filter(is_it);
+            opened = copy
+                .as_ref()
+                .and_then(connected_by)
+                .map_or(opened, Opened::By);
+            copy.and_then(|it| socket(&it, file.stx_ino))
+                .unwrap_or((Kind::Connection, "a socket".into()))
         }
         FileType::Fifo if path.starts_with('/') => (Kind::Fifo, format!("FIFO {path}")),
-        FileType::Fifo => (Kind::Pipe, format!("pipe {}", file.stx_ino)),
+        FileType::Fifo => {
+            opened = Opened::By(monotonic(file.stx_atime).min(monotonic(file.stx_mtime)));
+            (Kind::Pipe, format!("pipe {}", file.stx_ino))
+        }
         FileType::RegularFile | FileType::Directory if !path.starts_with("/proc/") => {
             (Kind::File, path.into())
         }
@@ -67,8 +101,37 @@ pub(super) fn describe(thread: Thread, number: i32) -> Option<Described> {
     Some(Described {
         kind,
         name,
+        number,
         inode: file.stx_ino,
+        opened,
     })
+}
+
+fn monotonic(stamp: StatxTimestamp) -> u64 {
+    let seconds = u64::try_from(stamp.tv_sec).unwrap_or(0);
+    let stamp = Duration::new(seconds, stamp.tv_nsec).as_nanos() as u64;
+    let age = Clock::Realtime.now().saturating_sub(stamp);
+    Clock::Monotonic.now().saturating_sub(age)
+}
+
+/// TCP notes when it last sent and received data, and begins both at the handshake.
+#[allow(unsafe_code)]
+fn connected_by(socket: &OwnedFd) -> Option<u64> {
+    let now = Clock::Monotonic.now();
+    let mut size = size_of::<libc::tcp_info>() as libc::socklen_t;
+    // SAFETY: The structure is all integers, and the kernel writes at most `size` bytes to it.
+    let (result, info) = unsafe {
+        let mut info: libc::tcp_info = std::mem::zeroed();
+        let (socket, to) = (socket.as_raw_fd(), (&raw mut info).cast());
+        let result = libc::getsockopt(socket, libc::IPPROTO_TCP, libc::TCP_INFO, to, &raw mut size);
+        (result, info)
+    };
+    (result == 0 && getpeername(socket).is_ok()).then_some(())?;
+    let age = u64::from(info.tcpi_last_data_sent.max(info.tcpi_last_data_recv)) * 1_000_000;
+    let tick = clock_getres(ClockId::MonotonicCoarse)
+        .tv_nsec
+        .cast_unsigned();
+    Some(now.saturating_sub(age + tick))
 }
 
 /// Such as `cat (pid 41)`.
@@ -77,12 +140,10 @@ pub(super) fn process(pid: u32) -> Option<String> {
     Some(format!("{} (pid {pid})", name.trim_end()))
 }
 
-fn socket(thread: Thread, number: i32, inode: u64) -> Option<(Kind, String)> {
+fn socket(socket: &OwnedFd, inode: u64) -> Option<(Kind, String)> {
     const UNIX: &str = "Unix socket";
-    let socket =
-        borrow(thread, number).filter(|it| fstat(it).is_ok_and(|it| it.st_ino == inode))?;
-    let own = getsockname(&socket).ok()?;
-    let is_stream = sockopt::socket_type(&socket).ok()? == SocketType::STREAM;
+    let own = getsockname(socket).ok()?;
+    let is_stream = sockopt::socket_type(socket).ok()? == SocketType::STREAM;
     let protocol = match SocketAddr::try_from(own.clone()) {
         Ok(_) if is_stream => "TCP",
         Ok(_) => "UDP",
@@ -90,13 +151,13 @@ fn socket(thread: Thread, number: i32, inode: u64) -> Option<(Kind, String)> {
         Err(_) => return None,
     };
     let own = address(own);
-    if sockopt::socket_acceptconn(&socket).ok()? {
+    if sockopt::socket_acceptconn(socket).ok()? {
         return Some((Kind::Listener, format!("{protocol} listener {}", own?)));
     }
-    let peer = getpeername(&socket).ok().flatten().and_then(address);
+    let peer = getpeername(socket).ok().flatten().and_then(address);
     let peer_pid = || {
         let credentials =
-            nix::sys::socket::getsockopt(&socket, nix::sys::socket::sockopt::PeerCredentials);
+            nix::sys::socket::getsockopt(socket, nix::sys::socket::sockopt::PeerCredentials);
         u32::try_from(credentials.ok()?.pid()).ok()
     };
     let name = match (peer, peer_pid().and_then(process)) {

@@ -5,6 +5,7 @@
 
 mod calls;
 mod descriptors;
+mod reuse;
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -16,6 +17,8 @@ use rustc_hash::FxHashMap;
 
 use super::budget::{Budget, cpu_time};
 use crate::format::{Awaited, Thing};
+use calls::Sighting;
+use reuse::Reuse;
 
 const MILLISECOND: u64 = 1_000_000;
 /// Looks may take one part in this many of a CPU's time.
@@ -39,9 +42,18 @@ struct Watched {
     is_in_long_wait: bool,
     is_queued: bool,
     /// The looks that no sample has confirmed yet, oldest first.
-    looks: Vec<(Range<u64>, Thing)>,
+    looks: Vec<(Range<u64>, Sighting)>,
     /// When the last wait began that has got a name.
     named: u64,
+}
+
+impl Watched {
+    fn enqueue(&mut self, Thread { pid, tid }: Thread, queue: &mut VecDeque<u32>) {
+        self.pid = pid;
+        if !std::mem::replace(&mut self.is_queued, true) {
+            queue.push_back(tid);
+        }
+    }
 }
 
 pub(super) struct Lookout {
@@ -50,6 +62,7 @@ pub(super) struct Lookout {
     queue: VecDeque<u32>,
     budget: Budget,
     last_round: u64,
+    reuse: Reuse,
     numbers: FxHashMap<Thing, u32>,
     found: Awaited,
 }
@@ -61,38 +74,40 @@ impl Lookout {
             queue: VecDeque::new(),
             budget: Budget::new(SHARE, SAVINGS),
             last_round: 0,
+            reuse: Reuse::default(),
             numbers: FxHashMap::default(),
             found: Awaited::default(),
         }
     }
 
     pub(super) fn follow(&mut self, record: &Record) {
+        self.reuse.follow(record);
         match record {
-            Record::Comm(comm) => _ = self.watch(comm.thread),
-            Record::Fork(task) => _ = self.watch(task.thread),
+            Record::Comm(comm) => self.watch(comm.thread),
+            Record::Fork(task) => self.watch(task.thread),
             Record::Exit(task) => _ = self.threads.remove(&task.thread.tid),
             _ => {}
         }
     }
 
-    fn watch(&mut self, Thread { pid, tid }: Thread) -> &mut Watched {
-        let watched = self.threads.entry(tid).or_default();
-        watched.pid = pid;
-        if !std::mem::replace(&mut watched.is_queued, true) {
-            self.queue.push_back(tid);
-        }
-        watched
+    fn watch(&mut self, thread: Thread) {
+        let watched = self.threads.entry(thread.tid).or_default();
+        watched.enqueue(thread, &mut self.queue);
     }
 
-    pub(super) fn sampled(&mut self, thread: Thread, interval: &Interval) {
+    /// A wait that seems to have begun by `blind_until` may be older.
+    pub(super) fn sampled(&mut self, thread: Thread, interval: &Interval, blind_until: u64) {
         let is_blocked = !matches!(interval.state, State::Running | State::Runnable);
         let wait = interval.wait.filter(|_| is_blocked);
         let may_name =
             wait.is_some_and(|it| it.syscall.is_none_or(|call| calls::may_name(call.number)));
-        let watched = match self.threads.get_mut(&thread.tid) {
-            Some(watched) if interval.ongoing && watched.is_in_long_wait => watched,
-            _ => self.watch(thread),
-        };
+        let watched = self.threads.entry(thread.tid).or_insert_with(|| {
+            self.reuse.has(thread);
+            Watched::default()
+        });
+        if !(interval.ongoing && watched.is_in_long_wait) {
+            watched.enqueue(thread, &mut self.queue);
+        }
         watched.is_in_long_wait = interval.ongoing && is_blocked;
         watched.quiet_until = match (may_name, watched.is_in_long_wait) {
             (true, true) => 0,
@@ -109,8 +124,10 @@ impl Lookout {
         let mut looks = watched.looks.drain(..past);
         let inside = wait.and_then(|wait| looks.find(|(times, _)| times.start >= wait.begin));
         drop(looks);
-        if let Some((wait, (_, thing))) = wait.zip(inside)
+        if let Some((wait, (times, sighting))) = wait.zip(inside)
             && std::mem::replace(&mut watched.named, wait.begin) != wait.begin
+            && let begin = Some(wait.begin).filter(|&it| !wait.began_earlier && it > blind_until)
+            && let Some(thing) = self.reuse.judge(thread.pid, sighting, times.end, begin)
         {
             let number = *self.numbers.entry(thing).or_insert_with_key(|thing| {
                 self.found.things.push(thing.clone());

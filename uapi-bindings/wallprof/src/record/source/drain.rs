@@ -209,11 +209,31 @@ struct Worker<I> {
     intake: I,
 }
 
+/// From Linux 6.12, a thread that asks for less time at once gets it sooner. Anyone may.
+#[allow(unsafe_code)]
+fn ask_for_short_turns() {
+    let attr = libc::sched_attr {
+        size: size_of::<libc::sched_attr>() as u32,
+        sched_policy: 0,
+        sched_flags: libc::SCHED_FLAG_KEEP_POLICY as u64,
+        sched_nice: rustix::process::getpriority_process(None).unwrap_or(0),
+        sched_priority: 0,
+        sched_runtime: 100_000,
+        sched_deadline: 0,
+        sched_period: 0,
+    };
+    // SAFETY: The kernel only reads the structure, which has the size that it states.
+    unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attr, 0) };
+}
+
 impl<I: Intake> Worker<I> {
     fn run(mut self, sender: &mpsc::Sender<Result<Batch<I::Item>>>) {
         // Among thousands of runnable threads a fair share is too little. Only some users may have more.
         let policy = ThreadSchedulePolicy::Realtime(RealtimeThreadSchedulePolicy::Fifo);
-        let _ = set_thread_priority_and_policy(thread_native_id(), ThreadPriority::Min, policy);
+        if set_thread_priority_and_policy(thread_native_id(), ThreadPriority::Min, policy).is_err()
+        {
+            ask_for_short_turns();
+        }
         while !self.shared.closing.load(Ordering::Relaxed) {
             if self.shared.backlog.load(Ordering::Relaxed) > BACKLOG_LIMIT {
                 thread::sleep(Duration::from_millis(10));

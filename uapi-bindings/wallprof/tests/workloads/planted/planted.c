@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/file.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -176,6 +177,82 @@ static void reused(const char *path)
 		query_backend();
 }
 
+static void *read_from(void *fd)
+{
+	with_read((long)fd);
+	return NULL;
+}
+
+static int connection(void)
+{
+	struct sockaddr_in at = { .sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
+	int listener = socket(AF_INET, SOCK_STREAM, 0), fd = socket(AF_INET, SOCK_STREAM, 0);
+	socklen_t size = sizeof(at);
+
+	bind(listener, (struct sockaddr *)&at, size);
+	listen(listener, 1);
+	getsockname(listener, (struct sockaddr *)&at, &size);
+	connect(fd, (struct sockaddr *)&at, size);
+	printf("TCP 127.0.0.1:%d\n", ntohs(at.sin_port));
+	return fd;
+}
+
+static int new_pipe(void)
+{
+	struct stat file;
+
+	(void)!pipe(ends);
+	fstat(ends[0], &file);
+	printf("pipe %lu\n", file.st_ino);
+	return ends[0];
+}
+
+static int old_fifo(void)
+{
+	static char name[] = "fifo-0";
+
+	name[5]++;
+	printf("FIFO /tmp/test/%s\n", name);
+	return open(name, O_RDWR);
+}
+
+/*
+ * Two threads read a thing each, and the second's descriptor at once goes to a third thing of that
+ * kind. It prints the names of all three.
+ */
+static void swapped(int (*make)(void))
+{
+	long fds[] = { make(), 0 };
+	pthread_t thread;
+
+	fds[1] = make();
+	for (int i = 0; i < 2; i++)
+		pthread_create(&thread, NULL, read_from, (void *)fds[i]);
+	usleep(40000);
+	dup2(make(), fds[1]);
+	usleep(700000);
+}
+
+KEEP static void with_flock(int fd) { flock(fd, LOCK_EX); }
+KEEP static void with_fcntl(int fd) { fcntl(fd, F_SETLKW, &(struct flock){ F_WRLCK }); }
+
+/* Three processes take turns at a file's lock. */
+static void turns(void (*take)(int), const char *path)
+{
+	for (int i = 0; i < 3; i++) {
+		if (!fork()) {
+			int fd = open(path, O_RDWR | O_CREAT, 0666);
+
+			take(fd);
+			query_inventory();
+			close(fd);
+			_exit(0);
+		}
+	}
+	while (wait(NULL) > 0)
+		;
+}
+
 int main(int count, char **words)
 {
 	if (count == 3 && !strcmp(words[1], "upstream"))
@@ -186,6 +263,10 @@ int main(int count, char **words)
 		spike();
 	else if (count == 2 && !strcmp(words[1], "things"))
 		things();
+	else if (count == 3 && !strcmp(words[1], "swapped"))
+		swapped(*words[2] == 't' ? connection : *words[2] == 'p' ? new_pipe : old_fifo);
+	else if (count == 3 && !strcmp(words[1], "turns"))
+		turns(strcmp(words[2], "flock") ? with_fcntl : with_flock, words[2]);
 	else
 		return 2;
 	return 0;
