@@ -40,6 +40,9 @@ pub(super) struct Stretch {
     /// If it timed out and was taken up again until it got its answer: when, and how that came.
     #[serde(skip)]
     pub(super) retried: Option<(u64, Ending)>,
+    /// If a child ended it and the thread waited on for another: when that one ended the last wait.
+    #[serde(skip)]
+    pub(super) outlasted: Option<(u64, Ending)>,
     /// No position of this stretch or an earlier one is as high.
     horizon: u64,
 }
@@ -52,6 +55,9 @@ pub(super) struct Waiting {
     /// Its user stack, if it waits for something other than time and so can time out.
     pub(super) place: Option<StackId>,
     pub(super) subject: Option<SubjectId>,
+    pub(super) takes_any_child: bool,
+    /// If it does and a child ends it here, when that was born.
+    pub(super) child_born: Option<u64>,
     pub(super) is_merged: bool,
     pub(super) is_throttled: bool,
 }
@@ -106,6 +112,7 @@ impl History {
             ending: context.ending,
             wait,
             retried: None,
+            outlasted: None,
             horizon: self.horizon,
         });
         if self.last_block.len() == STRETCHES_PER_BLOCK {
@@ -125,6 +132,7 @@ impl History {
             block: self.last_block.clone(),
             later: FxHashMap::default(),
             awaited: FxHashMap::default(),
+            last_children: FxHashMap::default(),
             horizon: self.horizon,
         }
     }
@@ -145,6 +153,9 @@ pub(super) struct Backwards<'a> {
     later: FxHashMap<ThreadId, (Range<u64>, Ending)>,
     /// The goal of each thread's next wait, if that or one of its repeats gets an answer.
     awaited: FxHashMap<ThreadId, (Goal, (u64, Ending))>,
+    /// By thread and place, the child that ends its next run of waits for any child: when that
+    /// was born, and when and how it ends them.
+    last_children: FxHashMap<(ThreadId, StackId), (u64, (u64, Ending))>,
     /// No stretch that is still to come has a position as high.
     pub(super) horizon: u64,
 }
@@ -182,12 +193,29 @@ impl Backwards<'_> {
         (self.later).insert(stretch.first, (stretch.interval.clone(), ending));
         if stretch.state.is_blocked() {
             self.link_retries(&mut stretch);
+            self.link_children(&mut stretch);
         } else if stretch.state == State::Running
             && stretch.interval.end.saturating_sub(stretch.interval.start) >= WORK
         {
             self.awaited.remove(&stretch.first);
         }
         Ok(Some(stretch))
+    }
+
+    /// A child that ends while the thread has to wait on for one that is already there has held
+    /// nothing up. One after which the other was started has.
+    fn link_children(&mut self, wait: &mut Stretch) {
+        let Some(place) = wait.wait.place.filter(|_| wait.wait.takes_any_child) else {
+            return;
+        };
+        let key = (wait.first, place);
+        match (self.last_children.get(&key), wait.wait.child_born) {
+            (Some(&(born, answer)), _) if born < wait.interval.end => wait.outlasted = Some(answer),
+            (_, Some(born)) => {
+                (self.last_children).insert(key, (born, (wait.interval.end, wait.ending)));
+            }
+            _ => {}
+        }
     }
 
     fn link_retries(&mut self, wait: &mut Stretch) {

@@ -11,6 +11,7 @@ mod idle;
 pub(crate) mod labels;
 pub(crate) mod locks;
 mod manner;
+mod ongoing;
 pub(crate) mod processes;
 pub(crate) mod profile;
 pub(crate) mod subjects;

@@ -4,9 +4,10 @@ use rustc_hash::FxHashMap;
 
 use super::idle::{self, Purpose};
 use super::manner::Manner;
+use super::ongoing::Ongoing;
 use super::subjects::SubjectId;
 use crate::model::state::{State, Times};
-use crate::model::{Context, Ending, Replay, Sample, StackId, ThreadId};
+use crate::model::{Context, Replay, Sample, StackId, ThreadId};
 
 /// A thread never woke if its last wait goes on, and has lasted this percentage of its time.
 const NEARLY_ALL: u64 = 90;
@@ -25,8 +26,6 @@ pub(crate) struct Hung {
     pub(crate) subject: Option<SubjectId>,
     pub(crate) wants_a_lock: bool,
     waited: u64,
-    /// Where the next piece of its wait would start.
-    end: u64,
 }
 
 #[derive(Default)]
@@ -36,7 +35,7 @@ pub(super) struct Tally {
     /// For each entry.
     purposes: Vec<Purpose>,
     pub(super) subjects: FxHashMap<(ThreadId, StackId, SubjectId), u64>,
-    waiting: FxHashMap<ThreadId, Hung>,
+    waiting: Ongoing<Hung>,
 }
 
 impl Tally {
@@ -74,26 +73,20 @@ impl Tally {
                 self.purposes[at] = self.purposes[at].max(purpose);
             }
         }
-        let before = match self.waiting.is_empty() {
-            true => None,
-            false => self.waiting.remove(&sample.thread),
-        };
-        if context.ending == Ending::Ongoing && sample.state.is_blocked() {
-            let mut wait = match before.filter(|it| it.end == context.interval.start) {
-                // One piece of a long wait may have had its stack shed.
-                Some(before) if replay.is_whole(before.stack) => before,
-                before => Hung {
+        self.waiting.follow(sample, context, |before| {
+            let waited = before.as_ref().map_or(0, |it| it.waited) + sample.weight;
+            // One piece of a long wait may have had its stack shed.
+            match before.filter(|it| replay.is_whole(it.stack)) {
+                Some(before) => Hung { waited, ..before },
+                None => Hung {
                     thread: sample.thread,
                     stack: sample.stack,
                     subject,
                     wants_a_lock: purpose == Purpose::Lock,
-                    waited: before.map_or(0, |it| it.waited),
-                    end: 0,
+                    waited,
                 },
-            };
-            (wait.waited, wait.end) = (wait.waited + sample.weight, context.interval.end);
-            self.waiting.insert(sample.thread, wait);
-        }
+            }
+        });
     }
 
     /// In no order.
@@ -105,25 +98,23 @@ impl Tally {
         let never_woke = |it: &Hung| {
             let total = totals.get(&it.thread);
             total.is_some_and(|total| it.waited >= total / 100 * NEARLY_ALL)
-                && replay.tasks.exit_of(it.thread).is_none()
         };
         let waiting = std::mem::take(&mut self.waiting);
-        waiting.into_values().filter(never_woke).collect()
+        waiting.finish(&replay.tasks).filter(never_woke).collect()
     }
 
     /// Takes the waits for work out of the entries, unless there is nothing else.
     pub(super) fn take_idle(&mut self, replay: &Replay) -> Vec<Entry> {
-        let all = self.entries.iter_mut().zip(&self.purposes);
-        let sleeps = Vec::from_iter(all.filter(|(entry, _)| entry.times[State::Sleep] > 0));
-        let places = sleeps.iter().map(|&(ref entry, &purpose)| idle::Sleep {
+        let all = self.entries.iter().zip(&self.purposes);
+        let places = all.map(|(entry, &purpose)| idle::Place {
             thread: entry.thread,
             stack: entry.stack,
             purpose,
-            ns: entry.times[State::Sleep],
+            times: &entry.times,
         });
         let verdicts = idle::judge(&Vec::from_iter(places), replay);
         let mut idle = Vec::new();
-        for ((entry, _), _) in sleeps.into_iter().zip(verdicts).filter(|it| it.1) {
+        for (entry, _) in self.entries.iter_mut().zip(verdicts).filter(|it| it.1) {
             let mut times = Times::default();
             times[State::Sleep] = std::mem::take(&mut entry.times[State::Sleep]);
             idle.push(Entry { times, ..*entry });

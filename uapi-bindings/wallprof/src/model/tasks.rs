@@ -160,6 +160,15 @@ impl Tasks {
         threads.find(|&id| self[id].process == self[main].process && self.exit_of(id).is_none())
     }
 
+    /// If `child` is in a child process of `parent`'s, when that began; 0 if before the recording.
+    pub(crate) fn birth_of_child(&self, parent: ThreadId, child: ThreadId) -> Option<u64> {
+        let process = &self[self[child].process];
+        let mut line = std::iter::successors(Some(process), |it| Some(&self[it.parent?]));
+        let forker = line.find(|it| it.pid != process.pid)?;
+        let birth = self[self[process.leader].first].birth;
+        (forker.pid == self[parent].pid).then(|| birth.map_or(0, |(_, time)| time))
+    }
+
     pub(crate) fn exit_of(&self, id: ThreadId) -> Option<u64> {
         self[self[id].first].exit
     }

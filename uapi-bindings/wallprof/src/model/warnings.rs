@@ -15,9 +15,9 @@ const GO: &str = "a goroutine that waits for a channel, a lock, a timer or the n
 
 /// For a frame of a runtime that keeps the program's own stacks to itself.
 fn advice(frame: &Frame) -> Option<&'static str> {
-    match &*frame.name {
-        "runtime.mstart" | "runtime.mcall" | "runtime.goexit" => Some(GO),
-        _ => frame.is_in_python().then_some(PYTHON),
+    match frame.is_in_go_runtime() {
+        true => Some(GO),
+        false => frame.is_in_python().then_some(PYTHON),
     }
 }
 

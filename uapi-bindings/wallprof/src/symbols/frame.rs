@@ -83,6 +83,34 @@ impl Frame {
         version.is_some_and(|rest| rest.is_empty() || rest.starts_with(['2', '3']))
     }
 
+    pub(crate) fn is_in_go_runtime(&self) -> bool {
+        matches!(
+            &*self.name,
+            "runtime.mstart" | "runtime.mcall" | "runtime.goexit"
+        )
+    }
+
+    /// Whether a runtime made its code, with a name or without.
+    pub(crate) fn is_generated(&self) -> bool {
+        (self.binary.as_ref()).map_or(self.role <= Role::Support, |path| path.starts_with("//"))
+    }
+
+    /// Whether its source is one that Cargo fetched.
+    pub(crate) fn is_in_a_dependency(&self) -> bool {
+        let file = self.file.as_deref().unwrap_or_default();
+        file.contains("cargo/registry/") || file.contains("cargo/git/")
+    }
+
+    /// Whether it is in the Rust crate that its binary is named after.
+    pub(crate) fn is_in_main_crate(&self) -> bool {
+        let (name, file) = (
+            self.name.trim_start_matches('<'),
+            self.library().unwrap_or_default(),
+        );
+        name.split_at_checked(file.len())
+            .is_some_and(|(scope, rest)| rest.starts_with("::") && scope == file.replace('-', "_"))
+    }
+
     /// The name of the binary's file.
     pub(crate) fn library(&self) -> Option<&str> {
         self.binary.as_deref()?.rsplit('/').next()

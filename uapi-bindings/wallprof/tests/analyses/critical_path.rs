@@ -323,3 +323,28 @@ fn unrecorded_wakers_are_grouped_by_process() {
         ["app;read;[not followed: a process, pid 9, is not recorded];[sleep] 200"]
     );
 }
+
+#[test]
+fn waits_for_any_child_are_followed_to_the_child_that_ended_the_last() {
+    let mut recording = Recording::with_wakers();
+    for (pid, name, life) in [
+        (2, "quick", 0..300),
+        (3, "slow", 0..600),
+        (4, "next", 600..1000),
+    ] {
+        recording.fork(1, (pid, pid), life.start);
+        recording.rename((pid, pid), name, life.start);
+        recording.spend((pid, pid), life, Running, "compress");
+    }
+    recording.hang(MAIN, 0..100, "main wait4");
+    for (ms, pid) in [(100..300, 2), (300..600, 3), (600..1000, 4)] {
+        recording.wait(MAIN, ms, "main wait4", by((pid, pid)));
+    }
+    assert_eq!(
+        path(&recording, "1"),
+        [
+            "app;main;wait4;[waits for next];compress;[running] 400",
+            "app;main;wait4;[waits for slow];compress;[running] 600",
+        ]
+    );
+}

@@ -70,12 +70,38 @@ fn a_worker_s_parked_time_is_left_out_and_its_wait_inside_the_work_is_not() {
 }
 
 #[test]
+fn a_pool_that_is_never_idle_shows_its_wait_inside_the_work() {
+    for (other, ms) in [
+        ("serve fetch compress", 100),
+        ("serve fetch", 100),
+        ("serve", 100),
+        ("serve compress", 10),
+    ] {
+        let mut recording = server();
+        let worker = recording.thread(2, "pool");
+        recording.spend(worker, 0..ms, Running, other);
+        recording.spend(worker, ms..1000, Sleep, "serve fetch pthread_cond_wait");
+        assert_eq!(left_out(&recording), None, "{other}");
+    }
+}
+
+#[test]
+fn a_wait_in_a_call_beside_the_work_is_for_work() {
+    let mut recording = server();
+    let worker = recording.thread(2, "pool");
+    recording.spend(worker, 0..50, Running, "serve compress");
+    recording.spend(worker, 50..1000, Sleep, "serve fetch pthread_cond_wait");
+    assert_has(&left_out(&recording).unwrap(), "0.950 s");
+}
+
+#[test]
 fn a_moment_s_sleep_at_a_shallower_stack_changes_nothing() {
     for (moment, is_left_out) in [(10, true), (200, false)] {
         let mut recording = server();
         let worker = recording.thread(2, "worker");
         recording.spend(worker, 0..moment, Sleep, "serve read");
         recording.spend(worker, moment..1000, Sleep, "serve fetch pthread_cond_wait");
+        recording.spend(worker, 1000..1100, Running, "serve compress");
         assert_eq!(left_out(&recording).is_some(), is_left_out, "{moment} ms");
     }
 }

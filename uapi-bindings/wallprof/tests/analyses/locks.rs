@@ -86,3 +86,28 @@ fn a_wait_whose_end_is_lost_does_not_go_on() {
     let text = recording.output("locks");
     assert_has(&text, "app (TID 1), for 2.000 s\n        epoll_wait");
 }
+
+#[test]
+fn a_file_s_lock_is_a_lock_among_processes() {
+    for stack in ["main flock", "main fcntl"] {
+        let mut recording = Recording::with_wakers();
+        let [rival, holder] = [(2, "rival"), (3, "holder")].map(|(pid, name)| {
+            recording.fork(1, (pid, pid), 0);
+            recording.rename((pid, pid), name, 0);
+            (pid, pid)
+        });
+        recording.spend(holder, 0..600, Running, "compress");
+        recording.wait(rival, 0..600, stack, by(holder));
+        recording.spend(rival, 600..800, Running, "fetch");
+        recording.wait(MAIN, 0..800, stack, by(rival));
+        let text = recording.output("locks");
+        assert_has(&text, "1.400 s  file lock, told by its caller, 2 processes");
+        assert_eq!(
+            holders(&text),
+            [
+                "0.600 s    held by holder: running in compress",
+                "0.200 s    held by rival: running in fetch",
+            ]
+        );
+    }
+}

@@ -29,6 +29,8 @@ FUNCTION(pselect)
 FUNCTION(nanosleep)
 FUNCTION(poll)
 FUNCTION(_ZN11application7storage5TableIlE6insertEv)
+FUNCTION(flock)
+FUNCTION(fcntl)
 
 __asm__(".text\n"
 	".type _start, @function\n"

@@ -231,6 +231,7 @@ fn diff_keeps_a_wait_that_is_idle_on_one_side_only() {
         let worker = recording.thread(2, "worker");
         recording.spend(worker, 0..work, Sleep, "serve nanosleep");
         recording.spend(worker, work..1000, Sleep, "serve fetch pthread_cond_wait");
+        recording.spend(worker, 1000..1100, Running, "serve compress");
         recording
     });
     assert_eq!(

@@ -1,11 +1,48 @@
 //! What a report says that waits are on, and how it names functions.
 
 use crate::stacks_common::{need, record, record_on, scratch, shell, with_planted};
-use crate::vm::{Kernel, WALLPROF, assert_has, first_screen, on_each_kernel, table};
+use crate::vm::{Kernel, WALLPROF, assert_has, first_screen, folded_ms, on_each_kernel, table};
 
 on_each_kernel! {
     each_wait_names_what_its_descriptor_was_then,
     threads_that_hang_open_the_report_and_a_reused_descriptor_is_not_named,
+    a_wait_is_not_said_to_be_on_the_like_thing_that_got_its_descriptor,
+    a_wait_for_any_child_is_for_all_and_leads_to_the_last,
+}
+
+fn a_wait_is_not_said_to_be_on_the_like_thing_that_got_its_descriptor(kernel: Kernel) {
+    let files = record_on(
+        kernel,
+        &with_planted(&format!("swapped-{}", kernel as u8)),
+        "mkfifo fifo-1 fifo-2 fifo-3
+         for kind in tcp pipe fifo; do
+             wallprof record -o $kind -- planted swapped $kind >$kind.names
+         done",
+    );
+    for kind in ["tcp", "pipe", "fifo"] {
+        let report = files.host(WALLPROF, &format!("report --full {kind}")).1;
+        let names = files.text(&format!("{kind}.names"));
+        let [kept, _, innocent] = Vec::from_iter(names.lines())[..] else {
+            panic!("{names}");
+        };
+        assert_has(&report, kept);
+        // Nothing tells when a FIFO was opened, so the most that is true is what it is now.
+        let is_dated = kind != "fifo";
+        assert_eq!(report.contains("now "), !is_dated, "{report}");
+        let claims = report.replace(&format!("a descriptor, now {innocent}"), "");
+        assert!(!claims.contains(innocent), "{report}");
+    }
+}
+
+fn a_wait_for_any_child_is_for_all_and_leads_to_the_last(kernel: Kernel) {
+    let files = kernel.run(
+        "cp $0/loads quick; cp $0/loads slow
+         able wallprof record -o data -- sh -c './quick doze 700 & ./slow doze 1400; :'
+         wallprof folded --critical-path sh data >path; rm quick slow",
+    );
+    let path = files.text("path");
+    assert_eq!(folded_ms(&path, &["[waits for quick]"]), 0.0, "{path}");
+    assert!(folded_ms(&path, &["[waits for slow]"]) >= 1380.0, "{path}");
 }
 
 fn each_wait_names_what_its_descriptor_was_then(kernel: Kernel) {

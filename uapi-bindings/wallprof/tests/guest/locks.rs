@@ -1,11 +1,30 @@
 //! `locks`, on each kind of wait and on deadlocks. It runs in the guest, whose glibc is stripped.
 
-use crate::stacks_common::{need, record, record_on, scratch, shell};
+use crate::stacks_common::{need, record, record_on, scratch, shell, with_planted};
 use crate::vm::{Files, Kernel, WALLPROF, assert_has, on_each_kernel};
 
 on_each_kernel! {
     each_kind_of_wait_is_told_with_and_without_symbols_and_kernel_frames,
     a_cycle_of_owners_is_a_deadlock_unless_one_wait_can_time_out,
+    a_file_s_lock_has_its_file_its_waiters_and_its_holders,
+}
+
+fn a_file_s_lock_has_its_file_its_waiters_and_its_holders(kernel: Kernel) {
+    let files = record_on(
+        kernel,
+        &with_planted(&format!("turns-{}", kernel as u8)),
+        "for call in flock fcntl; do able wallprof record -o $call.data -- planted turns $call; done",
+    );
+    for call in ["flock", "fcntl"] {
+        let text = files.host(WALLPROF, &format!("locks {call}.data")).1;
+        assert_has(
+            &text,
+            &format!("file lock on /tmp/test/{call}, 2 processes"),
+        );
+        assert_has(&text, &format!("from with_{call} "));
+        let holder = text.lines().find(|line| line.contains("held by"));
+        assert_has(holder.unwrap_or(&text), "<- query_inventory");
+    }
 }
 
 fn with_futexes(kernel: Kernel, name: &str, script: &str) -> Files {

@@ -15,7 +15,7 @@ use super::history::{History, Stretch, Waiting};
 use super::manner::{Manner, Manners};
 use super::subjects::{SubjectId, Subjects};
 use crate::model::state::State;
-use crate::model::{Context, Event, Pattern, Replay, Sample, ThreadId};
+use crate::model::{Context, Ending, Event, Pattern, Replay, Sample, ThreadId};
 use crate::text::{counted, printable};
 pub(crate) use causes::{Cause, Step};
 pub(crate) use leaf::End;
@@ -83,8 +83,16 @@ impl Trace {
                     })
                 })
             });
+            let takes_any_child = manner.takes_any_child(context.syscall);
             let wait = Waiting {
                 lock,
+                takes_any_child,
+                child_born: match context.ending {
+                    Ending::Thread(waker) if takes_any_child => {
+                        replay.tasks.birth_of_child(sample.thread, waker)
+                    }
+                    _ => None,
+                },
                 place: (!matches!(manner, Manner::Timer | Manner::Unknown)).then_some(place),
                 subject: trace.subjects.of(manner, &sample, &context, replay),
                 is_merged: context.is_merged,

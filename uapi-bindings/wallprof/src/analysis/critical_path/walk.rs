@@ -87,11 +87,12 @@ impl<'a> Walk<'a> {
         Some(self.kinds[wait.wait.lock? as usize])
     }
 
-    /// Takes a wait and its repeats as one, unless the thread acted on a timeout, at `acted`.
+    /// Takes a wait and its repeats as one, unless the thread acted between them, at `acted`.
     fn with_retries(&self, mut wait: Stretch, acted: u64) -> Stretch {
         let for_gil = self.kind(&wait) == Some(Kind::Gil);
         wait.retried = wait.retried.filter(|&(end, _)| end < acted && !for_gil);
-        if let Some(answer) = wait.retried {
+        let outlasted = wait.outlasted.filter(|&(end, _)| end < acted);
+        if let Some(answer) = outlasted.or(wait.retried) {
             (wait.interval.end, wait.ending) = answer;
         }
         wait

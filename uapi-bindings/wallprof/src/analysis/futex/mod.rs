@@ -16,6 +16,8 @@ pub(crate) enum Kind {
     Monitor,
     /// One of `java.util.concurrent.locks`.
     JavaLock,
+    /// That of `flock` or `fcntl`. It has no futex, but is otherwise a lock like the rest.
+    FileLock,
     Condition,
     Semaphore,
     /// `threading.Lock`, on which its events, queues and joins are built too.
@@ -35,7 +37,12 @@ impl Kind {
     pub(crate) fn is_lock(self) -> bool {
         matches!(
             self,
-            Self::Mutex | Self::RwLock | Self::Gil | Self::Monitor | Self::JavaLock
+            Self::Mutex
+                | Self::RwLock
+                | Self::Gil
+                | Self::Monitor
+                | Self::JavaLock
+                | Self::FileLock
         )
     }
 
@@ -51,6 +58,7 @@ impl Kind {
             Self::Gil => "Python's GIL",
             Self::Monitor => "Java monitor",
             Self::JavaLock => "Java lock",
+            Self::FileLock => "file lock",
             Self::Sleep => "sleep",
             Self::Condition => "condvar",
             Self::Semaphore => "semaphore",
@@ -83,6 +91,14 @@ pub(crate) struct Wait {
     pub(crate) owner_word: Option<usize>,
     pub(crate) has_timeout: bool,
 }
+
+pub(super) const FOR_A_FILE: Wait = Wait {
+    kind: Kind::FileLock,
+    futex: 0,
+    object: None,
+    owner_word: None,
+    has_timeout: false,
+};
 
 /// A wait in `futex_waitv` goes by its first futex, or by its list if that is not on the stack.
 pub(super) fn several(syscall: Syscall) -> Wait {

@@ -70,7 +70,10 @@ pub(super) fn find(history: &History, locks: &mut [Lock], tasks: &Tasks) -> Resu
         } else {
             return Ok(());
         };
-        if queues[lock].look_below(position, lock, &mut window)? {
+        let is_this = |other: u32| {
+            other as usize == lock || locks[lock].may_be_the_same_file(&locks[other as usize])
+        };
+        if queues[lock].look_below(position, is_this, &mut window)? {
             agenda.insert((queues[lock].due, lock));
         }
     }
@@ -97,7 +100,12 @@ impl Queue {
     }
 
     /// Returns whether anyone waits there.
-    fn look_below(&mut self, position: u64, lock: usize, window: &mut Window) -> Result<bool> {
+    fn look_below(
+        &mut self,
+        position: u64,
+        is_this: impl Fn(u32) -> bool,
+        window: &mut Window,
+    ) -> Result<bool> {
         while let Some(first) = self.waits.first_entry() {
             let &(start, waker) = first.get();
             if start >= position {
@@ -106,7 +114,7 @@ impl Queue {
             }
             self.due = start.max(match window.at(waker, position - 1)? {
                 // It is in the queue itself, behind a holder that is not known.
-                Found::Stretch(it) if it.wait.lock == Some(lock as u32) => it.positions.start,
+                Found::Stretch(it) if it.wait.lock.is_some_and(&is_this) => it.positions.start,
                 Found::Stretch(it) => self.holder.insert((it, position)).0.positions.start,
                 Found::Nothing(down_to) => down_to,
             });

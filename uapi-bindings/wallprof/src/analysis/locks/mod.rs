@@ -1,4 +1,4 @@
-//! Futex waits summed by lock and by caller, with those who held the locks meanwhile.
+//! Waits on futexes and for files' locks, summed by lock and by caller, with those who held the locks meanwhile.
 
 mod holders;
 pub(crate) mod stuck;
@@ -14,6 +14,7 @@ use super::history::{History, Waiting};
 use super::manner::Manners;
 use crate::model::state::{State, Times};
 use crate::model::{Event, ProcessId, Replay, Sample, StackId, ThreadId, tell_namesakes_apart};
+use crate::text::printable;
 use stuck::{LastWaits, Stuck};
 
 /// Time by thread and by stack.
@@ -23,6 +24,7 @@ pub(crate) struct Lock {
     pub(crate) kind: Kind,
     pub(crate) process: ProcessId,
     pub(crate) address: Option<u64>,
+    /// Its variable, or its file.
     pub(crate) symbol: Option<String>,
     pub(crate) waited: u64,
     pub(crate) threads: BTreeSet<ThreadId>,
@@ -30,6 +32,14 @@ pub(crate) struct Lock {
     /// While anyone waited, what the thread did that released it next. For the GIL, whose waits
     /// mostly time out, it is all that ran in the process.
     pub(crate) holders: Activity,
+}
+
+impl Lock {
+    /// The recorder sees the file of only some waits, so one file's lock can be here twice.
+    fn may_be_the_same_file(&self, other: &Self) -> bool {
+        let is_named = |it: &Self| it.symbol.as_ref().is_some_and(|name| name.starts_with('/'));
+        [self.kind, other.kind] == [Kind::FileLock; 2] && !(is_named(self) && is_named(other))
+    }
 }
 
 pub(crate) struct Locks {
@@ -43,13 +53,16 @@ pub(crate) struct Locks {
 enum Identity {
     Address(u64),
     CallSite(String),
+    /// An index into the summary's things.
+    File(u32),
     OnlyOne,
 }
 
 #[derive(Default)]
 struct Table {
     locks: Vec<Lock>,
-    numbers: FxHashMap<(ProcessId, Kind, Identity), usize>,
+    /// A file's lock belongs to no process.
+    numbers: FxHashMap<(Option<ProcessId>, Kind, Identity), usize>,
 }
 
 pub(crate) fn collect(mut replay: Replay) -> Result<Locks> {
@@ -64,7 +77,7 @@ pub(crate) fn collect(mut replay: Replay) -> Result<Locks> {
         };
         nothing_selected &= sample.weight == 0;
         let wait = manners.of(&sample, &context, &replay.stacks).futex();
-        let lock = wait.map(|wait| table.add(&sample, &wait, &replay));
+        let lock = wait.map(|wait| table.add(&sample, &wait, context.awaited, &replay));
         last_waits.follow(&sample, &context, wait.zip(lock));
         if sample.state == State::Running && sample.weight > 0 {
             running.entry((sample.thread, sample.stack)).or_default()[sample.state] +=
@@ -83,7 +96,11 @@ pub(crate) fn collect(mut replay: Replay) -> Result<Locks> {
 
     holders::find(&history, &mut table.locks, &replay.tasks)?;
     for (key @ (thread, _), times) in running {
-        let gil = (replay.tasks[thread].process, Kind::Gil, Identity::OnlyOne);
+        let gil = (
+            Some(replay.tasks[thread].process),
+            Kind::Gil,
+            Identity::OnlyOne,
+        );
         if let Some(&gil) = table.numbers.get(&gil) {
             table.locks[gil].holders.insert(key, times);
         }
@@ -105,22 +122,26 @@ pub(crate) fn collect(mut replay: Replay) -> Result<Locks> {
 
 impl Table {
     /// Returns the lock's number.
-    fn add(&mut self, sample: &Sample, wait: &Wait, replay: &Replay) -> usize {
+    fn add(&mut self, sample: &Sample, wait: &Wait, file: Option<u32>, replay: &Replay) -> usize {
         let thread = &replay.tasks[sample.thread];
         let site = || Site::of(replay.stacks.frames_of(sample.stack));
         let address = wait.object.filter(|_| wait.kind != Kind::Gil);
-        let identity = match address {
-            Some(address) => Identity::Address(address),
-            None if wait.kind == Kind::Gil => Identity::OnlyOne,
-            None => Identity::CallSite(site().map(|it| it.with_lines()).unwrap_or_default()),
+        let file = file.filter(|_| wait.kind == Kind::FileLock);
+        let identity = match (address, file) {
+            (Some(address), _) => Identity::Address(address),
+            (_, Some(file)) => Identity::File(file),
+            _ if wait.kind == Kind::Gil => Identity::OnlyOne,
+            _ => Identity::CallSite(site().map(|it| it.with_lines()).unwrap_or_default()),
         };
-        let key = (thread.process, wait.kind, identity);
+        let process = Some(thread.process).filter(|_| wait.kind != Kind::FileLock);
+        let key = (process, wait.kind, identity);
         let number = *self.numbers.entry(key).or_insert_with(|| {
             self.locks.push(Lock {
                 kind: wait.kind,
                 process: thread.process,
                 address,
-                symbol: address.and_then(|address| replay.variable_name(thread.pid, address)),
+                symbol: (address.and_then(|address| replay.variable_name(thread.pid, address)))
+                    .or_else(|| Some(printable(replay.thing(file?).name.as_bytes()))),
                 waited: 0,
                 threads: BTreeSet::new(),
                 callers: BTreeMap::new(),

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::analysis::futex::{Kind, Wait};
-use crate::model::{Context, Ending, Replay, Sample, StackId, ThreadId};
+use crate::analysis::ongoing::Ongoing;
+use crate::model::{Context, Replay, Sample, StackId, ThreadId};
 use crate::symbols::Flaw;
 
 /// A thread that has woken during the recording must have waited this long to count as stuck.
@@ -33,8 +34,6 @@ pub(crate) struct Waiter {
     pub(crate) owner: Owner,
     wait: Option<Wait>,
     selected: bool,
-    /// Where the next piece of this wait would start.
-    end: u64,
 }
 
 pub(crate) struct Stuck {
@@ -48,7 +47,7 @@ pub(crate) struct Stuck {
 }
 
 #[derive(Default)]
-pub(super) struct LastWaits(BTreeMap<ThreadId, Waiter>);
+pub(super) struct LastWaits(Ongoing<Waiter>);
 
 impl LastWaits {
     pub(super) fn follow(
@@ -57,39 +56,34 @@ impl LastWaits {
         context: &Context,
         wait: Option<(Wait, usize)>,
     ) {
-        let before = (self.0.remove(&sample.thread)).filter(|it| it.end == context.interval.start);
-        if context.ending != Ending::Ongoing || !sample.state.is_blocked() {
-            return;
-        }
-        let (waited, selected) = before
-            .as_ref()
-            .map_or((0, false), |it| (it.waited, it.selected));
-        let waiter = Waiter {
-            thread: sample.thread,
-            stack: sample.stack,
-            waited: waited + (context.positions.end - context.positions.start),
-            lock: wait.map(|(_, lock)| lock),
-            owner: Owner::NotRead,
-            wait: wait.map(|(wait, _)| wait),
-            selected: selected || sample.weight > 0,
-            end: context.interval.end,
-        };
-        // One piece of a long wait may have had its stack shed.
-        let waiter = match before.filter(|it| it.wait.is_some() && wait.is_none()) {
-            Some(before) => Waiter {
-                waited: waiter.waited,
-                selected: waiter.selected,
-                end: waiter.end,
-                ..before
-            },
-            None => waiter,
-        };
-        self.0.insert(sample.thread, waiter);
+        self.0.follow(sample, context, |before| {
+            let earlier = before.as_ref().map(|it| (it.waited, it.selected));
+            let (waited, selected) = earlier.unwrap_or_default();
+            let waited = waited + (context.positions.end - context.positions.start);
+            let selected = selected || sample.weight > 0;
+            // One piece of a long wait may have had its stack shed.
+            match before.filter(|it| it.wait.is_some() && wait.is_none()) {
+                Some(before) => Waiter {
+                    waited,
+                    selected,
+                    ..before
+                },
+                None => Waiter {
+                    thread: sample.thread,
+                    stack: sample.stack,
+                    waited,
+                    lock: wait.map(|(_, lock)| lock),
+                    owner: Owner::NotRead,
+                    wait: wait.map(|(wait, _)| wait),
+                    selected,
+                },
+            }
+        });
     }
 
     pub(super) fn finish(self, replay: &Replay) -> Stuck {
-        let (tasks, mut waiters) = (&replay.tasks, self.0);
-        waiters.retain(|&id, _| tasks.exit_of(id).is_none());
+        let tasks = &replay.tasks;
+        let mut waiters = BTreeMap::from_iter(self.0.finish(tasks).map(|it| (it.thread, it)));
         for waiter in waiters.values_mut() {
             waiter.owner = owner(waiter, replay);
         }

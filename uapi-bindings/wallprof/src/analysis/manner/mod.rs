@@ -12,6 +12,7 @@ use crate::model::{Context, Frame, Sample, StackId, Stacks};
 pub(super) enum Manner {
     /// It only lets time pass.
     Timer,
+    /// On a futex, or for a file's lock.
     Futex(futex::Wait),
     /// For a child, a signal or a new connection.
     Arrival,
@@ -23,6 +24,16 @@ pub(super) enum Manner {
 }
 
 impl Manner {
+    /// Whether it is a wait that the end of any child would end.
+    pub(super) fn takes_any_child(self, syscall: Option<Syscall>) -> bool {
+        // These begin with a PID, a kind of id or a descriptor, unless they are for any child.
+        let takes_any = |it: Syscall| {
+            matches!(it.name, Some("pause" | "rt_sigsuspend" | "rt_sigtimedwait"))
+                || it.args[0] as i32 <= 0
+        };
+        self == Self::Arrival && syscall.is_none_or(takes_any)
+    }
+
     pub(super) fn futex(self) -> Option<futex::Wait> {
         match self {
             Self::Futex(wait) => Some(wait),
@@ -36,6 +47,8 @@ enum Call {
     Sleep,
     Futex,
     Futexes,
+    Flock,
+    Fcntl,
     Arrival,
     /// Which argument counts the descriptors, if any does.
     Poll(Option<usize>),
@@ -49,6 +62,8 @@ impl Call {
             "clock_nanosleep" | "nanosleep" => Self::Sleep,
             "futex" | "futex_wait" => Self::Futex,
             "futex_waitv" => Self::Futexes,
+            "flock" => Self::Flock,
+            "fcntl" | "fcntl64" | "lockf" | "lockf64" => Self::Fcntl,
             "accept" | "accept4" | "pause" | "rt_sigsuspend" | "rt_sigtimedwait" | "sigsuspend"
             | "sigtimedwait" | "wait4" | "waitid" | "waitpid" => Self::Arrival,
             "epoll_pwait" | "epoll_pwait2" | "epoll_wait" => Self::Poll(None),
@@ -117,7 +132,10 @@ fn classify(syscall: Option<Syscall>, waiter: Waiter, seen: Option<Call>) -> Man
         wait => wait.map_or(Manner::Unknown, Manner::Futex),
     };
     let is_empty = |count: usize| syscall.is_some_and(|it| it.args[count] as u32 == 0);
+    let locks = |it: Syscall| matches!(it.args[1] as i32, libc::F_SETLKW | libc::F_OFD_SETLKW);
     match call {
+        Some(Call::Fcntl) if !syscall.is_none_or(locks) => Manner::Other,
+        Some(Call::Flock | Call::Fcntl) => Manner::Futex(futex::FOR_A_FILE),
         Some(Call::Sleep) => Manner::Timer,
         Some(Call::Poll(Some(count))) if is_empty(count) => Manner::Timer,
         Some(Call::Poll(_)) => Manner::Poll,

@@ -1,8 +1,9 @@
-//! `wallprof locks`: any deadlock, and futex waits ranked by lock and by caller.
+//! `wallprof locks`: any deadlock, and waits ranked by lock and by caller.
 
 mod stuck;
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::io::Write;
 
 use anyhow::Result;
@@ -58,26 +59,29 @@ pub(crate) fn write(mut all: Locks, top: usize, out: &mut impl Write) -> Result<
 fn no_locks(replay: &Replay) -> &'static str {
     let frames = &replay.stacks.frames;
     let has = |name: &str| frames.ids().any(|id| frames[id].name == name);
-    if has("runtime.mstart") || has("runtime.goexit") {
+    if frames.ids().any(|id| frames[id].is_in_go_runtime()) {
         "Go keeps its locks to itself: a goroutine that waits for one has no thread. \
          The mutex profile of runtime/pprof shows them."
     } else if has("Unsafe_Park") {
         "No thread waited for a monitor. A lock of java.util.concurrent is known only in compiled \
          code; otherwise its waits are among the events below."
     } else {
-        "No thread was seen waiting for a lock of the C library's or of Rust's. A program that \
-         builds its own locks, as a database does, keeps them to itself. \
-         `wallprof report` and `wallprof waits` show those waits, and those for a file's lock."
+        "No thread was seen waiting for a lock of the C library's, of Rust's or of a file's. A \
+         program that builds its own locks, as a database does, keeps them to itself. \
+         `wallprof report` and `wallprof waits` show those waits."
     }
 }
 
 /// Such as `mutex journal_lock at 0x4040`.
 fn name(lock: &Lock) -> String {
+    if let (Kind::FileLock, Some(file)) = (lock.kind, &lock.symbol) {
+        return format!("file lock on {file}");
+    }
     let symbol = lock.symbol.as_ref().map(|symbol| format!(" {symbol}"));
     let address = match lock.address {
         Some(address) => format!(" at {address:#x}"),
         None if lock.kind == Kind::Gil => String::new(),
-        None if matches!(lock.kind, Kind::Monitor | Kind::JavaLock) => {
+        None if matches!(lock.kind, Kind::Monitor | Kind::JavaLock | Kind::FileLock) => {
             ", told by its caller".into()
         }
         None => " of parking_lot, told by its caller".into(),
@@ -101,13 +105,17 @@ fn write_locks(
     ranked.sort_by_key(|lock| (Reverse(lock.waited), lock.process, lock.address));
     writeln!(out, "{title} ({} of {})", top.min(locks.len()), locks.len())?;
     for lock in ranked.into_iter().take(top) {
+        let pids = BTreeSet::from_iter(lock.threads.iter().map(|&id| replay.tasks[id].pid));
+        let process = match Vec::from_iter(pids)[..] {
+            [pid] => format!("pid {pid}"),
+            ref pids => format!("{} processes", pids.len()),
+        };
         writeln!(
             out,
-            "{:>6.1}% {:>9} s  {}, pid {}, {}",
+            "{:>6.1}% {:>9} s  {}, {process}, {}",
             percent(lock.waited, total),
             seconds(lock.waited),
             name(lock),
-            replay.tasks[lock.process].pid,
             counted(lock.threads.len() as u64, "thread"),
         )?;
         for (caller, waited) in callers(&[lock], replay).into_iter().take(top) {

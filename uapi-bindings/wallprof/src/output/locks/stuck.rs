@@ -80,6 +80,9 @@ fn write_wait(all: &Locks, waiter: &Waiter, out: &mut impl Write) -> Result<()> 
                     "held by readers, who leave no name".into()
                 }
                 Owner::Nobody => "which names no owner".into(),
+                Owner::NotKept if lock.kind == Kind::FileLock => {
+                    "whose holder `lslocks` names".into()
+                }
                 Owner::NotKept => "which has no owner to read".into(),
                 Owner::NotRead => "whose owner was not read; `wallprof record` reads it as it \
                                    stops, if it may ptrace the thread"
