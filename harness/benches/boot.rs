@@ -110,6 +110,7 @@ fn beside_bare_qemu(harness: &mut Command, kernel: PathBuf, rounds: u32) -> Resu
         kernel,
         boot_args: vec!["quiet rdinit=/poweroff -- -f".into()],
         accel: Accel::Tcg,
+        seed: 0,
         cpus: 2,
         memory: 1024,
         gdb_socket: None,

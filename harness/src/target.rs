@@ -58,6 +58,7 @@ pub(crate) struct Machine {
     pub cpus: Option<u32>,
     pub memory: Option<u32>,
     pub icount: bool,
+    pub cold_boot: bool,
     pub accel: AccelChoice,
     pub timeout: Option<u32>,
     pub append: Vec<String>,

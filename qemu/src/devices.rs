@@ -16,6 +16,7 @@ use crate::{
     Virtiofsd,
     guard::{Guard, Served},
     machine::Machine,
+    origin::inherited_path,
 };
 
 /// The optional parts of a machine.
@@ -78,6 +79,22 @@ impl Devices {
         self.daemons().next().is_some()
     }
 
+    /// What a saved guest knows of them, if it has mounted nothing. Nothing if they prevent a save.
+    pub(crate) fn fingerprint(&self) -> Option<String> {
+        let Self {
+            exports,
+            disks,
+            numa_nodes,
+            arguments,
+        } = self;
+        if self.has_daemon() || *numa_nodes > 1 || !arguments.is_empty() {
+            return None;
+        }
+        let tags: Vec<_> = exports.iter().map(|export| &export.tag).collect();
+        let sizes = disks.iter().map(|disk| Some(disk.metadata().ok()?.len()));
+        Some(format!("{tags:?} {:?}", sizes.collect::<Option<Vec<_>>>()?))
+    }
+
     /// What must start QEMU, if that serves a directory itself and also reads the `needed` files.
     /// The exports' paths become those that it sees.
     pub(crate) fn guard(&mut self, mut needed: Vec<PathBuf>) -> Result<Option<Guard>> {
@@ -92,8 +109,7 @@ impl Devices {
         if served.is_empty() {
             return Ok(None);
         }
-        let disks = self.disks.iter().map(File::as_raw_fd);
-        needed.extend(disks.map(|fd| PathBuf::from(format!("/proc/self/fd/{fd}"))));
+        needed.extend(self.disks.iter().map(inherited_path));
         let guard = Guard::new(served, needed)?;
         for (path, seen) in paths.into_iter().zip(&guard.paths) {
             path.clone_from(seen);
@@ -160,7 +176,7 @@ impl Devices {
             }
         }
         for (index, disk) in self.disks.iter().enumerate() {
-            let file = format!("file=/proc/self/fd/{}", disk.as_raw_fd());
+            let file = format!("file={}", inherited_path(disk).display());
             add(
                 "-drive",
                 &format!("if=none,id=disk{index},format=raw,cache=unsafe,discard=unmap,{file}"),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use crate::Arch;
+use crate::{Accel, Arch};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -19,8 +19,11 @@ pub(crate) struct Machine {
     #[serde(default)]
     pub arguments: Vec<String>,
     pub boot_args: Vec<String>,
-    pub tcg: Variant,
-    pub kvm: Variant,
+    /// Added to the CPU under icount, if it takes that for the kernel to get QEMU's random numbers.
+    #[serde(default)]
+    pub seeded_cpu: String,
+    tcg: Variant,
+    kvm: Variant,
     pub registers: Registers,
 }
 
@@ -53,5 +56,12 @@ impl Machine {
             Arch::Arm64 => include_str!("../machines/arm64.toml"),
         };
         toml::from_str(text).expect("the built-in machines are valid")
+    }
+
+    pub(crate) fn variant(&self, accel: Accel) -> &Variant {
+        match accel {
+            Accel::Kvm => &self.kvm,
+            Accel::Tcg | Accel::Mttcg | Accel::Icount => &self.tcg,
+        }
     }
 }

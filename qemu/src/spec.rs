@@ -6,7 +6,7 @@ use std::{
     process::Command,
 };
 
-use crate::{Accel, Arch, Devices, devices::option, machine::Machine, tsc};
+use crate::{Accel, Arch, Devices, devices::option, machine::Machine, tsc, virtual_time};
 
 /// For every guest. A panic resets the machine at once, where the host notices it, and a CPU that
 /// the host starves is not soon taken for an RCU stall.
@@ -27,6 +27,8 @@ pub struct Spec {
     pub boot_args: Vec<String>,
     /// How the guest's code is run.
     pub accel: Accel,
+    /// Under icount, it decides the machine's random numbers and its CPUs' turns.
+    pub seed: u64,
     /// The number of CPUs.
     pub cpus: u32,
     /// Memory in MiB.
@@ -38,18 +40,52 @@ pub struct Spec {
 }
 
 impl Spec {
+    /// Text that is the same for machines that can take each other's [`Snapshot`](crate::Snapshot),
+    /// given the same host and files. Nothing if this machine cannot be saved.
+    pub fn fingerprint(&self) -> Option<String> {
+        let Self {
+            arch,
+            program,
+            kernel,
+            kernel_options,
+            boot_args,
+            accel,
+            seed: _,
+            cpus,
+            memory,
+            gdb_socket,
+            devices,
+        } = self;
+        // Virtual time races on while a guest waits, so no two would be saved at one instruction.
+        // And a restored kernel would not have a random address of its own.
+        if *accel == Accel::Icount || gdb_socket.is_some() || self.has_kaslr() {
+            return None;
+        }
+        let machine = (arch, program, accel, cpus, memory, devices.fingerprint()?);
+        Some(format!(
+            "{:?}",
+            (machine, kernel, kernel_options, boot_args)
+        ))
+    }
+
+    /// The QEMU that runs it.
+    pub fn program(&self) -> PathBuf {
+        let usual = || Machine::of(self.arch).program.into();
+        self.program.clone().unwrap_or_else(usual)
+    }
+
+    fn has_kaslr(&self) -> bool {
+        let mut words = self.boot_args.iter().flat_map(|arg| arg.split(' '));
+        words.any(|word| word == "kaslr")
+    }
+
     /// QEMU with the machine, the kernel and `initrd`, but with no console, port or monitor.
     pub fn command(&self, initrd: &Path) -> Command {
         let machine = Machine::of(self.arch);
-        let (accel, variant) = match self.accel {
-            Accel::Kvm => ("kvm", &machine.kvm),
-            Accel::Tcg | Accel::Icount => ("tcg,thread=single", &machine.tcg),
-            Accel::Mttcg => ("tcg,thread=multi", &machine.tcg),
-        };
+        let variant = machine.variant(self.accel);
         let mut boot_args = vec![BOOT_ARGS.to_owned()];
         // Addresses match `System.map` unless the boot asks otherwise.
-        let mut words = self.boot_args.iter().flat_map(|arg| arg.split(' '));
-        if !words.any(|word| word == "kaslr") {
+        if !self.has_kaslr() {
             boot_args.push("nokaslr".into());
         }
         boot_args.extend(machine.boot_args.iter().chain(&variant.boot_args).cloned());
@@ -66,23 +102,35 @@ impl Spec {
         }
         boot_args.extend(self.boot_args.iter().cloned());
 
-        let program = self.program.as_deref();
-        let mut command = Command::new(program.unwrap_or(Path::new(&machine.program)));
+        let mut command = self.machine_command();
+        command.arg("-initrd").arg(initrd);
+        command.args(["-append", &boot_args.join(" ")]);
+        command
+    }
+
+    /// The same without what only a boot needs.
+    pub(crate) fn machine_command(&self) -> Command {
+        let machine = Machine::of(self.arch);
+        let accel = match self.accel {
+            Accel::Kvm => "kvm",
+            Accel::Tcg | Accel::Icount => "tcg,thread=single",
+            Accel::Mttcg => "tcg,thread=multi",
+        };
+        let mut command = Command::new(self.program());
+        let mut cpu = machine.variant(self.accel).cpu.clone();
+        if self.accel == Accel::Icount {
+            command.args(virtual_time::arguments(self.seed, self.cpus));
+            cpu += &machine.seeded_cpu;
+        }
         command
             .args(["-nodefaults", "-no-user-config", "-no-reboot"])
             .args(["-display", "none", "-accel", accel])
-            .args(["-machine", &machine.machine, "-cpu", &variant.cpu])
+            .args(["-machine", &machine.machine, "-cpu", &cpu])
             .args(&machine.arguments)
             .args(["-smp", &self.cpus.to_string()])
             .args(["-m", &format!("{}M", self.memory)])
             .arg("-kernel")
-            .arg(&self.kernel)
-            .arg("-initrd")
-            .arg(initrd)
-            .args(["-append", &boot_args.join(" ")]);
-        if self.accel == Accel::Icount {
-            command.args(["-icount", "shift=0,sleep=off", "-rtc", "clock=vm"]);
-        }
+            .arg(&self.kernel);
         if let Some(socket) = &self.gdb_socket {
             let chardev = option("socket,id=gdb,server=on,wait=off,path=", socket);
             command.arg("-chardev").arg(chardev);

@@ -1,11 +1,13 @@
 //! The messages between the harness and its guest.
 //!
-//! The host puts a [`Job`] in the initramfs. From then on [`Event`]s and [`Request`]s travel over
+//! The host puts a [`Setup`] in the initramfs. From then on [`Event`]s and [`Request`]s travel over
 //! a virtio port, so nothing that is printed on the console can pass for a result.
 //!
 //! Both sides are built from one source. This crate is internal, and any release may change it.
 
 mod frame;
+
+use std::time::Duration;
 
 pub use frame::{Decoder, encode, read_message};
 use serde::{Deserialize, Serialize};
@@ -15,8 +17,8 @@ pub use serde_bytes::ByteBuf;
 pub const PROGRAM_PATH: &str = "/bin/perfclock-guest";
 /// Where the initramfs has busybox, if it has one.
 pub const BUSYBOX_PATH: &str = "/bin/busybox";
-/// Where the initramfs has the encoded [`Job`].
-pub const JOB_PATH: &str = "/etc/perfclock-job";
+/// Where the initramfs has the encoded [`Setup`].
+pub const SETUP_PATH: &str = "/etc/perfclock-setup";
 /// Init copies the kernel's config from here to `/boot`, since only it is sure of the release.
 pub const CONFIG_PATH: &str = "/etc/perfclock-config";
 /// With the host's root, the initramfs keeps here the files that go on top of that.
@@ -25,6 +27,11 @@ pub const OVERLAY_PATH: &str = "/on-top";
 pub const PORT_NAME: &str = "perfclock";
 /// With this argument the guest program prints its encoded `Vec<CheckInfo>` and touches nothing.
 pub const LIST_ARGUMENT: &str = "--list";
+
+/// The variable in which a check or a command finds its seed.
+pub const SEED_VARIABLE: &str = "PERFCLOCK_SEED";
+/// For so long after a command, a kernel report is still the command's.
+pub const AFTERMATH: Duration = Duration::from_secs(1);
 
 /// What a check asks of the boot that it runs in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,16 +69,29 @@ pub struct CheckInfo<Text = String> {
     pub needs: Vec<Need<Text>>,
 }
 
-/// What one boot is for.
+/// What init needs before it greets the host.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Setup {
+    /// Drivers that init needs before all else, in the order in which they load.
+    pub modules: Vec<String>,
+    /// Whether the job will have a share at `/`.
+    pub on_hosts_root: bool,
+    /// Without one, the guest waits for [`Request::Start`], and can be saved meanwhile.
+    pub job: Option<Job>,
+}
+
+/// What one guest is for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Job {
     pub environment: Vec<(ByteBuf, ByteBuf)>,
-    /// Drivers that init needs before all else, in the order in which they load.
-    pub modules: Vec<String>,
     /// In the order in which they are mounted. One at `/` becomes the root, under an overlay.
     pub shares: Vec<Share>,
-    /// The host's time of day, for a machine that has no clock of its own.
-    pub unix_seconds: i64,
+    /// How long to wait before a command, so that seeds differ in where the ticks fall.
+    pub delay: Duration,
+    /// The time of day at which a command starts, since 1970.
+    pub date: Duration,
+    /// For the kernel's random numbers, from the start of a command.
+    pub entropy: [u8; 32],
     pub task: Task,
 }
 
@@ -98,8 +118,9 @@ pub enum Task {
         runs: Vec<CheckRun>,
         virtual_time: bool,
     },
-    /// One after another.
-    Commands(Vec<CommandSpec>),
+    Command(CommandSpec),
+    /// The boot was all.
+    Nothing,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -128,6 +149,8 @@ pub struct TerminalSize {
 /// From the host to the guest.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
+    /// For a guest whose [`Setup`] has no job. It answers with [`Event::Started`].
+    Start(Job),
     /// Asks for [`Event::Alive`].
     Ping,
     /// Asks for [`Event::Tasks`].
@@ -144,6 +167,7 @@ pub enum Request {
 pub enum Event {
     /// The guest is set up and has sent its boot log.
     Hello(Hello),
+    Started,
     KernelLog(Vec<LogLine>),
     /// The bits that `/proc/sys/kernel/tainted` has gained.
     Tainted(u64),
@@ -163,6 +187,8 @@ pub enum Event {
     Reaping,
     /// The command's status as a shell would report it. Its kernel log has been sent.
     Exited(u8),
+    /// The [`AFTERMATH`] of a command or of [`Task::Nothing`] is over, and its log has been sent.
+    Settled,
     Fetched(Piece),
 
     /// Init itself cannot go on.

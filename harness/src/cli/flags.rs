@@ -139,9 +139,13 @@ struct MachineFlags {
     #[arg(long, value_name = "SIZE", value_parser = parse_disk)]
     disk: Vec<u64>,
 
-    /// Virtual time: 1 ns per instruction, whatever the host's load
+    /// Virtual time: 1 ns per instruction. One seed then gives one run, whatever the host's load
     #[arg(long)]
     icount: bool,
+
+    /// Boot each guest, instead of restoring one that was saved after its boot
+    #[arg(long)]
+    cold_boot: bool,
 
     /// How to run the guest's code
     #[arg(long, value_parser = one_of(ACCELERATORS), default_value = "auto", ignore_case = true)]
@@ -171,7 +175,8 @@ struct MachineFlags {
     #[arg(long, value_name = "REGEX", value_parser = parse_pattern)]
     report_pattern: Vec<Regex>,
 
-    /// Wait for gdb before booting, and keep no deadlines
+    /// Wait for gdb before booting, and keep no deadlines. With --icount, first record the run, so
+    /// that gdb can go backwards
     #[arg(long)]
     gdb: bool,
 
@@ -194,17 +199,23 @@ pub(super) struct SuiteFlags {
     #[command(flatten)]
     pub user_tests: UserTestFlags,
 
-    /// Seed for the checks that use random numbers
-    #[arg(long, value_name = "N", default_value_t = suite::DEFAULT_SEED)]
-    seed: u64,
+    #[command(flatten)]
+    seed: SeedFlag,
 
-    /// Run each check so many times, with consecutive seeds
+    /// Run each test so many times, with consecutive seeds, and say which of them fail
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=MAX_REPEAT))]
     repeat: u32,
 
-    /// Guests to run at once [default: 2, or 1 on a host with one CPU]
+    /// Tests to run at once [default: 2, or 1 on a host with one CPU]
     #[arg(long, short, value_name = "N")]
     jobs: Option<NonZero<usize>>,
+}
+
+#[derive(clap::Args)]
+pub(super) struct SeedFlag {
+    /// The guest's PERFCLOCK_SEED. With --icount it decides the whole run
+    #[arg(long, value_name = "N", default_value_t = suite::DEFAULT_SEED)]
+    pub seed: u64,
 }
 
 #[derive(clap::Args)]
@@ -331,6 +342,7 @@ impl TargetFlags {
             cpus,
             memory,
             icount: flags.icount,
+            cold_boot: flags.cold_boot,
             accel: flags.accel,
             timeout: flags.timeout,
             append,
@@ -352,7 +364,8 @@ impl SuiteFlags {
         suite::Options {
             filters: self.filters,
             user_tests: self.user_tests.into(),
-            seed: self.seed,
+            seed: self.seed.seed,
+            fail_fast: false,
             repeat: self.repeat,
             jobs: self.jobs,
             log_dir,

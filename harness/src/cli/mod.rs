@@ -13,7 +13,9 @@ use std::{
 
 use anyhow::Result;
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
-use flags::{BuildFlags, ReportFlags, SuiteFlags, TargetFlags, UserTestFlags, one_of, parse_size};
+use flags::{
+    BuildFlags, ReportFlags, SeedFlag, SuiteFlags, TargetFlags, UserTestFlags, one_of, parse_size,
+};
 use perfclock_qemu::Arch;
 
 use crate::{
@@ -23,6 +25,7 @@ use crate::{
     progress,
     report::{Outputs, comparison::Expectation},
     run_command,
+    suite::Options,
     target::{Build, Profile, Target},
 };
 
@@ -67,6 +70,9 @@ enum Command {
         /// Name the checks that would run, and stop
         #[arg(long)]
         list: bool,
+        /// Stop at the first failure
+        #[arg(long)]
+        fail_fast: bool,
         #[command(flatten)]
         suite: SuiteFlags,
         #[command(flatten)]
@@ -168,6 +174,8 @@ struct CommandFlags {
     #[arg(long, value_name = "PATH")]
     fetch: Vec<PathBuf>,
     #[command(flatten)]
+    seed: SeedFlag,
+    #[command(flatten)]
     target: TargetFlags,
 }
 
@@ -262,13 +270,17 @@ impl Command {
                 ..
             } if list => commands::list(&target.resolve()?, &suite.options(None)),
             Self::Test {
+                fail_fast,
                 suite,
                 target,
                 reports,
                 ..
             } => {
                 let outputs = Outputs::from(reports);
-                let options = suite.options(outputs.artifacts.clone());
+                let options = Options {
+                    fail_fast,
+                    ..suite.options(outputs.artifacts.clone())
+                };
                 let target = target.resolve().map(|mut target| {
                     (target.build.profiles).extend(outputs.coverage.then_some(Profile::Coverage));
                     target
@@ -335,7 +347,13 @@ impl Command {
 
 impl CommandFlags {
     fn execute(self, argv: &[OsString], interactive: bool) -> Result<Exit> {
-        run_command::execute(&self.target.resolve()?, argv, interactive, &self.fetch)
+        run_command::execute(
+            &self.target.resolve()?,
+            argv,
+            interactive,
+            &self.fetch,
+            self.seed.seed,
+        )
     }
 }
 

@@ -71,7 +71,7 @@ pub(crate) fn test(
     outputs: &Outputs,
     rerun: Rerun,
 ) -> Result<Exit> {
-    let mut reporter = Reporter::open(outputs, rerun)?;
+    let mut reporter = Reporter::open(outputs, rerun, options.repeat > 1)?;
     target
         .and_then(|target| test_and_report(&target, options, outputs, &mut reporter))
         .inspect_err(|error| reporter.cut_short(error))

@@ -37,18 +37,21 @@ pub(crate) enum Shelf {
     Mutants,
     /// Builds of the guest program.
     Guests,
+    /// Guests that have booted and done nothing yet.
+    Snapshots,
     /// Whatever else is made from a tree: headers, tools, passed checks.
     Products,
 }
 
 impl Shelf {
-    pub(crate) const ALL: [Self; 7] = [
+    pub(crate) const ALL: [Self; 8] = [
         Self::Downloads,
         Self::Sources,
         Self::Trees,
         Self::Kernels,
         Self::Mutants,
         Self::Guests,
+        Self::Snapshots,
         Self::Products,
     ];
 }

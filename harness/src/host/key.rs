@@ -30,6 +30,12 @@ impl Key {
         self
     }
 
+    /// Adds the file's path and its [`stamp`], if it has one.
+    pub(crate) fn with_stamp_of(self, file: &Path) -> Option<Self> {
+        let stamp = stamp(&file.metadata().ok()?)?;
+        Some(self.with(file.as_os_str().as_encoded_bytes()).with(stamp))
+    }
+
     pub(crate) fn finish(self) -> String {
         format!("{:.LENGTH$x}", self.0.finalize())
     }

@@ -19,7 +19,7 @@ use walkdir::WalkDir;
 
 use super::interpreter;
 use crate::{
-    host::{cache::Entry, job},
+    host::{cache::Entry, job, key::Key},
     progress,
 };
 
@@ -148,6 +148,17 @@ impl Files {
         self.sources.extend(other.sources.clone());
         self.library_dirs.extend(other.library_dirs.clone());
         self.claims.extend(other.claims.clone());
+    }
+
+    /// `key` with all that the guest gets. Nothing if a file has changed too lately to have a stamp.
+    pub(crate) fn add_to(&self, key: Key) -> Option<Key> {
+        self.sources.iter().try_fold(key, |key, (path, source)| {
+            let key = key.with(path.as_os_str().as_encoded_bytes());
+            match source {
+                Source::Copy(file) => key.with_stamp_of(file),
+                Source::Link(text) => Some(key.with(text.as_os_str().as_encoded_bytes())),
+            }
+        })
     }
 
     /// Whether a mount in the guest would hide this path.

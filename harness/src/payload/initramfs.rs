@@ -2,19 +2,17 @@
 
 use std::{
     collections::BTreeSet,
-    ffi::OsStr,
     fs::File,
     io::{self, BufReader, BufWriter, Read, Write},
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::Path,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
 use cpio::NewcBuilder;
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use perfclock_protocol::{
-    CONFIG_PATH, JOB_PATH, Job, OVERLAY_PATH, PROGRAM_PATH, Share, Task, encode,
-};
+use perfclock_protocol::{CONFIG_PATH, OVERLAY_PATH, PROGRAM_PATH, SETUP_PATH, Setup, encode};
 
 use super::{Files, files::Source};
 
@@ -47,8 +45,8 @@ const MEMORY_PER_BYTE: u64 = 3;
 /// Every boot packs megabytes, which would take over a thousand system calls at the default size.
 const BUFFER_BYTES: usize = 256 << 10;
 
-/// `memory` is the guest's, in MiB.
-pub(crate) fn pack(files: &Files, job: &Job, memory: u32) -> Result<File> {
+/// `memory` is the guest's, in MiB. What has no date of its own gets `now`, the time since 1970.
+pub(crate) fn pack(files: &Files, setup: &Setup, memory: u32, now: Duration) -> Result<File> {
     let sizes = files.sources.values().filter_map(|source| match source {
         Source::Copy(path) => Some(path.metadata().ok()?.len()),
         Source::Link(_) => None,
@@ -64,7 +62,7 @@ pub(crate) fn pack(files: &Files, job: &Job, memory: u32) -> Result<File> {
     let mut archive = Archive {
         output: BufWriter::with_capacity(BUFFER_BYTES, file.try_clone()?),
         directories: BTreeSet::new(),
-        now: job.unix_seconds,
+        now: now.as_secs().cast_signed(),
     };
     for dir in DIRECTORIES {
         archive.directory(Path::new(dir), None)?;
@@ -72,11 +70,11 @@ pub(crate) fn pack(files: &Files, job: &Job, memory: u32) -> Result<File> {
     for (path, text) in TEXTS {
         archive.bytes(Path::new(path), libc::S_IFREG | 0o644, text.as_bytes())?;
     }
-    let on_hosts_root = job.shares.iter().any(Share::is_root);
+    let on_hosts_root = setup.on_hosts_root;
     for (path, source) in &files.sources {
         let is_early = path == Path::new(PROGRAM_PATH)
             || path == Path::new(CONFIG_PATH)
-            || job.modules.iter().any(|module| path == Path::new(module));
+            || setup.modules.iter().any(|module| path == Path::new(module));
         let on_top = Path::new(OVERLAY_PATH).join(path.strip_prefix("/")?);
         let places = [
             (is_early || !on_hosts_root).then_some(path),
@@ -92,12 +90,7 @@ pub(crate) fn pack(files: &Files, job: &Job, memory: u32) -> Result<File> {
             added.with_context(|| format!("cannot add {}", path.display()))?;
         }
     }
-    if let Task::Commands(commands) = &job.task {
-        for command in commands {
-            archive.directory(Path::new(OsStr::from_bytes(&command.directory)), None)?;
-        }
-    }
-    archive.bytes(Path::new(JOB_PATH), libc::S_IFREG | 0o600, &encode(job))?;
+    archive.bytes(Path::new(SETUP_PATH), libc::S_IFREG | 0o600, &encode(setup))?;
     cpio::newc::trailer(archive.output)?.flush()?;
     Ok(file)
 }

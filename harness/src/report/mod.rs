@@ -4,12 +4,14 @@ mod artifacts;
 pub(crate) mod comparison;
 mod junit;
 mod ktap;
+mod rates;
 mod terminal;
 
 use std::{
     ffi::OsString,
     fs::File,
     io::{self, IsTerminal, Write},
+    mem,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, PoisonError},
 };
@@ -89,13 +91,15 @@ pub(crate) struct Reporter {
     /// Standard output, unless a format has taken that.
     terminal: Box<dyn Write>,
     colour: bool,
+    /// With `--repeat`, the runs so far of the test whose rate is still to be shown.
+    runs: Option<Vec<CheckResult>>,
     artifacts: Option<PathBuf>,
 }
 
 impl Reporter {
     /// Opens every file now, so that a bad path costs no build and no old result outlives a
     /// run that fails.
-    pub(crate) fn open(wanted: &Outputs, rerun: Rerun) -> Result<Self> {
+    pub(crate) fn open(wanted: &Outputs, rerun: Rerun, repeats: bool) -> Result<Self> {
         let formats: [(_, _, Render); 3] = [
             (&wanted.ktap, "results.ktap", ktap::render),
             (&wanted.junit, "results.xml", junit::render),
@@ -140,6 +144,7 @@ impl Reporter {
             tracefile,
             terminal,
             colour: is_terminal && std::env::var_os("NO_COLOR").is_none(),
+            runs: repeats.then(Vec::new),
             artifacts: wanted.artifacts.clone(),
         })
     }
@@ -161,7 +166,21 @@ impl Reporter {
             .with_context(|| format!("cannot write in {}", dir.display()))
     }
 
+    /// Of a repeated test, only the first failure of each name is shown whole.
     pub(crate) fn show(&mut self, result: &CheckResult) -> Result<()> {
+        let last = self.runs.as_deref().and_then(<[_]>::last);
+        if last.is_some_and(|last| last.test_name() != result.test_name()) {
+            self.show_rates()?;
+        }
+        if let Some(runs) = self.runs.as_mut().filter(|_| result.is_a_check()) {
+            let fails_alike =
+                |run: &CheckResult| run.failure().is_some() && run.name == result.name;
+            let is_news = result.failure().is_some() && !runs.iter().any(fails_alike);
+            runs.push(result.clone());
+            if !is_news {
+                return Ok(());
+            }
+        }
         self.print(&terminal::result(
             result,
             &self.documents.rerun,
@@ -169,7 +188,13 @@ impl Reporter {
         ))
     }
 
+    fn show_rates(&mut self) -> Result<()> {
+        let runs = self.runs.as_mut().map(mem::take).unwrap_or_default();
+        self.print(&terminal::rates(&runs, self.colour))
+    }
+
     pub(crate) fn show_coverage(&mut self, coverage: &Coverage) -> Result<()> {
+        self.show_rates()?;
         if let Some((path, output)) = &mut self.tracefile {
             let written = output.write_all(coverage.tracefile().as_bytes());
             written.with_context(|| format!("cannot write {}", path.display()))?;
@@ -179,6 +204,7 @@ impl Reporter {
 
     pub(crate) fn finish(&mut self, report: &Report) -> Result<()> {
         self.documents.write(report)?;
+        self.show_rates()?;
         self.print(&terminal::summary(report))
     }
 

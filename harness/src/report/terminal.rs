@@ -1,6 +1,8 @@
 //! Results for people.
 
-use super::Rerun;
+use std::collections::HashSet;
+
+use super::{Rerun, rates};
 use crate::{
     suite::{CheckResult, Report, Totals, Verdict},
     text::{prefixed, printable},
@@ -9,20 +11,35 @@ use crate::{
 const INDENT: &str = "      ";
 
 pub(super) fn result(result: &CheckResult, rerun: &Rerun, colour: bool) -> String {
-    let code = match result.verdict {
+    format!(
+        "{} {}\n{}",
+        label(&result.verdict, colour),
+        result.name,
+        prefixed(INDENT, &body(result, rerun))
+    )
+}
+
+fn label(verdict: &Verdict, colour: bool) -> String {
+    let code = match verdict {
         Verdict::Pass => 32,
         Verdict::Fail(_) => 31,
         Verdict::Skip(_) | Verdict::Stalled(_) => 33,
     };
-    let mut label = format!("{:5}", result.verdict.label());
-    if colour {
-        label = format!("\x1b[{code}m{label}\x1b[0m");
+    match colour {
+        true => format!("\x1b[{code}m{:5}\x1b[0m", verdict.label()),
+        false => format!("{:5}", verdict.label()),
     }
-    format!(
-        "{label} {}\n{}",
-        result.name,
-        prefixed(INDENT, &body(result, rerun))
-    )
+}
+
+/// A line for each name among the results of all the runs of one test.
+pub(super) fn rates(results: &[CheckResult], colour: bool) -> String {
+    let seeds: HashSet<_> = results.iter().map(|result| result.seed).collect();
+    let line = |runs: Vec<&CheckResult>| {
+        let (verdict, text) = rates::describe(&runs, seeds.len());
+        let text = printable(&text);
+        format!("{} {}: {text}\n", label(verdict, colour), runs[0].name)
+    };
+    rates::by_name(results).into_iter().map(line).collect()
 }
 
 /// The details, and after a failure the line that reruns the check.
@@ -67,10 +84,9 @@ fn details(result: &CheckResult) -> String {
 
 pub(super) fn summary(report: &Report) -> String {
     let totals = Totals::of(&report.results);
-    let failed = report
-        .results
-        .iter()
-        .filter(|result| result.failure().is_some());
+    let mut named = HashSet::new();
+    let failed = (report.results.iter())
+        .filter(|result| result.failure().is_some() && named.insert(&result.name));
     let mut text = String::from("\n");
     text.extend(failed.map(|result| format!("failed: {}\n", result.name)));
     text.extend(

@@ -23,11 +23,13 @@ use crate::{
     progress,
     target::Target,
     text::printable,
-    vm::{Death, Launcher, Session, Shape, Turn, command_at},
+    vm::{Death, Launcher, Session, Shape, Turn, command_at, warn_of_inexact_run},
 };
 
 /// A guest that has been silent for this long is asked whether it is alive,
 const SILENCE: Duration = Duration::from_secs(10);
+/// or under `--icount`, where the question changes the run, after this long,
+const EXACT_SILENCE: Duration = Duration::from_secs(300);
 /// and has this long to answer. So long, too, have its processes to die.
 const ANSWER_SECONDS: u32 = 20;
 
@@ -52,6 +54,7 @@ pub(crate) fn execute(
     argv: &[OsString],
     interactive: bool,
     fetch: &[PathBuf],
+    seed: u64,
 ) -> Result<Exit> {
     fetch::check(fetch)?;
     let kernel = Kernel::prepare(&target.build)?;
@@ -61,11 +64,11 @@ pub(crate) fn execute(
     let spec = CommandSpec {
         terminal: (interactive && at_terminal).then(terminal::size),
         // Reading the terminal would stop a harness that runs in the background.
-        takes_input: interactive || !at_terminal,
+        takes_input: (interactive || !at_terminal) && !keyboard::is_at_its_end(),
         ..command_at(None, argv)
     };
-    let (nothing, task) = (Files::new(kernel.arch), Task::Commands(vec![spec.clone()]));
-    let mut session = launcher.boot(&Shape::default(), &nothing, task)?;
+    let (nothing, task) = (Files::new(kernel.arch), Task::Command(spec.clone()));
+    let mut session = launcher.boot(&Shape::default(), &nothing, task, seed)?;
     if spec.terminal.is_some() {
         progress::info(format_args!(
             "`exit` ends the guest. {ESCAPE_NAME} ends it at any time, with a post-mortem."
@@ -75,7 +78,7 @@ pub(crate) fn execute(
     let mut relay = Relay {
         input: spec
             .takes_input
-            .then(|| Input::forward(session.requests.clone(), at_terminal)),
+            .then(|| Input::forward(session.requests.clone(), at_terminal, target.machine.icount)),
         session: &mut session,
         terminal: spec.terminal,
         reported: false,
@@ -88,7 +91,7 @@ pub(crate) fn execute(
 
     let directory = Path::new(OsStr::from_bytes(&spec.directory));
     let patience = launcher.deadline(ANSWER_SECONDS);
-    match ending? {
+    let exit = match ending? {
         Ending::Exited(status) => {
             let has_all = fetch::all(&mut session, fetch, directory, patience);
             Ok(match status {
@@ -110,7 +113,9 @@ pub(crate) fn execute(
                     .context(Fault::Guest),
             )
         }
-    }
+    };
+    session.end()?;
+    exit
 }
 
 impl Relay<'_, '_> {
@@ -124,6 +129,8 @@ impl Relay<'_, '_> {
                 format!("the command timed out after {time:?}"),
             )
         });
+        let is_exact = launcher.machine.icount;
+        let silence = if is_exact { EXACT_SILENCE } else { SILENCE };
         let (mut heard, mut asked) = (self.session.now(), false);
         loop {
             let died = |death| {
@@ -143,10 +150,13 @@ impl Relay<'_, '_> {
                     (heard, asked) = (self.session.now(), false);
                 }
                 Some(Turn::Died(death)) => return died(death),
-                None if self.session.is_past(heard + SILENCE + patience) => {
+                None if self.session.is_past(heard + silence + patience) => {
                     return died(Death::Hung);
                 }
-                None if !asked && self.session.is_past(heard + SILENCE) => {
+                None if !asked && self.session.is_past(heard + silence) => {
+                    if is_exact {
+                        warn_of_inexact_run("asking a silent guest whether it is alive");
+                    }
                     self.session.requests.send(&Request::Ping);
                     asked = true;
                 }

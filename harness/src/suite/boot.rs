@@ -3,12 +3,13 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use perfclock_protocol::{CheckRun, Event, Failure, Task};
+use perfclock_protocol::{AFTERMATH, CheckRun, Event, Failure, Task};
 
 use super::{
     CheckResult, Update, Verdict, counters,
     ledger::Printed,
     plan::{Action, Boot, Run},
+    seats::Seat,
     tap,
 };
 use crate::{
@@ -22,14 +23,24 @@ use crate::{
 const BOOT_CHECK: &str = "boot::kernel_log_is_clean";
 /// A host that withholds the CPU for this long voids a failure in real time.
 const STALL: Duration = Duration::from_secs(1);
+/// How late a guest may be in saying that a test's aftermath is over.
+const SETTLING_SECONDS: u32 = 30;
 const MAX_STALLED_ATTEMPTS: u32 = 3;
 
 /// Stops at the first error from `tell`.
 pub(super) fn run(
     boot: &Boot,
+    seat: Seat,
     launcher: &Launcher,
     tell: &impl Fn(Update) -> Result<()>,
 ) -> Result<()> {
+    let (machine, mut seat) = (launcher.machine, Some(seat));
+    // In virtual time even an idle guest keeps the host busy.
+    let stays_seated = machine.icount || machine.console || machine.gdb;
+    let mut aftermath = |session: &mut Session, whole: &mut CheckResult| {
+        seat.take_if(|_| !stays_seated);
+        await_settling(session, whole, launcher)
+    };
     if let [
         run @ Run {
             action: Action::Boot,
@@ -37,13 +48,14 @@ pub(super) fn run(
         },
     ] = &boot.runs[..]
     {
-        return watch_boot(boot, run, launcher, tell);
+        return watch_boot(boot, run, launcher, &mut aftermath, tell);
     }
     let virtual_time = boot.shape.virtual_time || launcher.machine.icount;
     let mut remaining = &boot.runs[..];
     let mut attempt = 1;
-    while !remaining.is_empty() {
-        let mut session = launcher.boot(&boot.shape, &boot.files, task(remaining, virtual_time))?;
+    while let [first, ..] = remaining {
+        let task = task(remaining, virtual_time);
+        let mut session = launcher.boot(&boot.shape, &boot.files, task, first.seed)?;
         tell(Update::Booted(session.hello().version.clone()))?;
         let log = session.take_log();
         if log.report.is_some() {
@@ -55,7 +67,8 @@ pub(super) fn run(
 
         while let [run, rest @ ..] = remaining {
             let printed = announce(run, tell)?;
-            let (cases, mut whole, flooded) = watch(&mut session, run, &boot.files, &printed)?;
+            let (cases, mut whole, flooded) =
+                watch(&mut session, run, &boot.files, &printed, &mut aftermath)?;
             let log = session.take_log();
             file_log(&mut whole, &log);
             let cut_short = flooded || whole.post_mortem.is_some();
@@ -91,6 +104,27 @@ pub(super) fn run(
             if spent {
                 break;
             }
+        }
+        session.end()?;
+    }
+    Ok(())
+}
+
+/// Waits out a test's aftermath, and fails the test if its guest does not live through that.
+type Aftermath<'a> = &'a mut dyn FnMut(&mut Session, &mut CheckResult) -> Result<()>;
+
+fn await_settling(
+    session: &mut Session,
+    whole: &mut CheckResult,
+    launcher: &Launcher,
+) -> Result<()> {
+    let deadline = session.now() + AFTERMATH + launcher.deadline(SETTLING_SECONDS);
+    match session.next(Some(deadline))? {
+        Turn::Said(Event::Settled) => {}
+        Turn::Said(event) => return Err(Session::out_of_turn(&event)),
+        Turn::Died(death) => {
+            whole.verdict = Verdict::Fail(Failure::new(format!("{death} just after the test")));
+            whole.post_mortem = Some(session.post_mortem(death)?);
         }
     }
     Ok(())
@@ -129,22 +163,18 @@ fn count(
     Ok(())
 }
 
-/// A boot has only checks, or only commands.
+/// A boot has only checks, or one command.
 fn task(runs: &[Run], virtual_time: bool) -> Task {
-    let commands = runs.iter().map(|run| match &run.action {
-        Action::Command(command) => Some(command.clone()),
-        _ => None,
-    });
+    if let Action::Command(command) = &runs[0].action {
+        return Task::Command(command.clone());
+    }
     let checks = runs.iter().map(|run| CheckRun {
         name: run.name.clone(),
         seed: run.seed,
     });
-    match commands.collect() {
-        Some(commands) => Task::Commands(commands),
-        None => Task::Checks {
-            runs: checks.collect(),
-            virtual_time,
-        },
+    Task::Checks {
+        runs: checks.collect(),
+        virtual_time,
     }
 }
 
@@ -166,6 +196,7 @@ fn watch_boot(
     boot: &Boot,
     run: &Run,
     launcher: &Launcher,
+    aftermath: Aftermath,
     tell: &impl Fn(Update) -> Result<()>,
 ) -> Result<()> {
     let (printed, started) = (announce(run, tell)?, Instant::now());
@@ -174,17 +205,18 @@ fn watch_boot(
         parser.feed(bytes);
         !parser.is_flooded()
     };
-    let (mut session, death) = launcher.watch_boot(&boot.shape, run.deadline, read)?;
+    let (mut session, death) = launcher.watch_boot(&boot.shape, run.seed, run.deadline, read)?;
     let flooded = printed.parser().is_flooded();
     let mut whole = match death {
         Some(death) => died(&mut session, run, death)?,
         None => unjudged(run),
     };
-    let at_rest = death.is_none() && !flooded;
-    if at_rest {
-        tell(Update::Booted(session.hello().version.clone()))?;
-    }
     whole.seconds = started.elapsed().as_secs_f64();
+    if death.is_none() && !flooded {
+        tell(Update::Booted(session.hello().version.clone()))?;
+        aftermath(&mut session, &mut whole)?;
+    }
+    let at_rest = whole.post_mortem.is_none() && !flooded;
     let cases = printed.judge(&mut whole, None);
     if cases.is_empty() && whole.verdict == Verdict::Pass {
         whole.verdict = Verdict::Fail(Failure::new("the console has no result of it"));
@@ -193,7 +225,8 @@ fn watch_boot(
     file_log(&mut whole, &log);
     tell(Update::Accepted(log.accepted))?;
     count(&mut session, launcher, at_rest, tell)?;
-    tell(Update::Finished(run.place, together(cases, whole)))
+    tell(Update::Finished(run.place, together(cases, whole)))?;
+    session.end()
 }
 
 /// A stall can upset a measurement or a watchdog, but it does not cause a crash or a WARN.
@@ -213,6 +246,7 @@ fn watch(
     run: &Run,
     files: &Files,
     printed: &Printed,
+    aftermath: Aftermath,
 ) -> Result<(Vec<CheckResult>, CheckResult, bool)> {
     session.take_longest_stall();
     session.forget_console();
@@ -255,6 +289,9 @@ fn watch(
     whole.seconds = started.elapsed().as_secs_f64();
     if let Action::Check = run.action {
         return Ok((Vec::new(), whole, false));
+    }
+    if status.is_some() {
+        aftermath(session, &mut whole)?;
     }
     whole.output = output;
     let flooded = printed.parser().is_flooded();

@@ -7,6 +7,7 @@ mod ledger;
 pub(crate) mod mutant;
 mod plan;
 mod results;
+mod seats;
 mod select;
 mod tap;
 mod user_tests;
@@ -14,6 +15,7 @@ mod user_tests;
 use std::{
     collections::BTreeSet,
     num::NonZero,
+    ops::ControlFlow,
     path::PathBuf,
     sync::{Mutex, mpsc},
     thread,
@@ -25,6 +27,7 @@ pub(crate) use expected::Expected;
 pub(crate) use ledger::Ledger;
 use perfclock_protocol::CheckInfo;
 pub(crate) use results::{CheckResult, Report, Totals, Verdict};
+use seats::{GUESTS_PER_SEAT, Seats};
 pub(crate) use user_tests::Wanted;
 
 use crate::{
@@ -44,6 +47,7 @@ pub(crate) struct Options {
     pub user_tests: Wanted,
     pub seed: u64,
     pub repeat: u32,
+    pub fail_fast: bool,
     pub jobs: Option<NonZero<usize>>,
     /// Where to keep each boot's logs.
     pub log_dir: Option<PathBuf>,
@@ -57,6 +61,7 @@ impl Options {
             user_tests,
             seed: DEFAULT_SEED,
             repeat: 1,
+            fail_fast: false,
             jobs: None,
             log_dir: None,
         }
@@ -148,7 +153,7 @@ impl<'a> Suite<'a> {
             true => plan::plan(&self.checks, &launcher, options)?,
             false => plan::plan_user_tests(&self.user_tests(&launcher)?, &launcher, options),
         };
-        carry_out(plan, &launcher, options.jobs(machine), ledger, show)
+        carry_out(plan, &launcher, options, ledger, show)
     }
 }
 
@@ -179,7 +184,7 @@ pub(crate) fn run_named(kernel: &Kernel, machine: &Machine, names: Vec<String>) 
 fn carry_out(
     plan: plan::Plan,
     launcher: &Launcher,
-    jobs: usize,
+    options: &Options,
     ledger: &Ledger,
     show: impl FnMut(&CheckResult) -> Result<()>,
 ) -> Result<Report> {
@@ -202,29 +207,33 @@ fn carry_out(
         total,
         show,
         shown: 0,
+        fail_fast: options.fail_fast,
     };
-    let queue = Mutex::new(plan.boots.iter());
-    let next_boot = || queue.lock().ok()?.next();
-    thread::scope(|scope| {
+    let jobs = options.jobs(launcher.machine).min(plan.boots.len());
+    let (seats, queue) = (Seats::new(jobs), Mutex::new(plan.boots.iter()));
+    let next_boot = || Some((seats.take()?, queue.lock().ok()?.next()?));
+    let flow = thread::scope(|scope| {
         let (sender, updates) = mpsc::channel();
-        for _ in 0..jobs.min(plan.boots.len()) {
+        for _ in 0..(jobs * GUESTS_PER_SEAT).min(plan.boots.len()) {
             let sender = sender.clone();
             scope.spawn(move || {
                 let tell = |update| sender.send(Ok(update)).ok().context("the run has ended");
                 let mut boots = std::iter::from_fn(next_boot);
-                if let Err(error) = boots.try_for_each(|boot| boot::run(boot, launcher, &tell)) {
+                let run = |(seat, boot)| boot::run(boot, seat, launcher, &tell);
+                if let Err(error) = boots.try_for_each(run) {
                     let _ = sender.send(Err(error));
                 }
             });
         }
         drop(sender);
-        let gathered = updates
-            .into_iter()
-            .try_for_each(|update| gatherer.take(update?));
+        let mut flows = updates.iter().map(|update| gatherer.take(update?));
+        let last = flows.find(|flow| !matches!(flow, Ok(ControlFlow::Continue(()))));
         launcher.cancel();
-        gathered
+        last.unwrap_or(Ok(ControlFlow::Continue(())))
     })?;
-    gatherer.show_up_to(total + 1)?;
+    if flow.is_continue() {
+        let _ = gatherer.show_up_to(total + 1)?;
+    }
     Ok(ledger.report())
 }
 
@@ -238,10 +247,11 @@ struct Gatherer<'a, Show> {
     show: Show,
     /// How many places have been shown.
     shown: usize,
+    fail_fast: bool,
 }
 
 impl<Show: FnMut(&CheckResult) -> Result<()>> Gatherer<'_, Show> {
-    fn take(&mut self, update: Update) -> Result<()> {
+    fn take(&mut self, update: Update) -> Result<ControlFlow<()>> {
         let mut entries = self.ledger.entries();
         match update {
             Update::Booted(version) => {
@@ -269,14 +279,19 @@ impl<Show: FnMut(&CheckResult) -> Result<()>> Gatherer<'_, Show> {
     }
 
     /// Showing can block, so it gets a copy and leaves the ledger free.
-    fn show_up_to(&mut self, end: usize) -> Result<()> {
+    fn show_up_to(&mut self, end: usize) -> Result<ControlFlow<()>> {
         while self.shown < end {
             let Some(results) = self.ledger.entries().results.get(&self.shown).cloned() else {
                 break;
             };
             results.iter().try_for_each(&mut self.show)?;
             self.shown += 1;
+            if self.fail_fast && results.iter().any(|result| result.failure().is_some()) {
+                // Which of the later tests have ended is up to the host.
+                self.ledger.entries().results.split_off(&self.shown);
+                return Ok(ControlFlow::Break(()));
+            }
         }
-        Ok(())
+        Ok(ControlFlow::Continue(()))
     }
 }

@@ -1,6 +1,6 @@
 //! Groups checks into boots by what they need.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use perfclock_protocol::{CheckInfo, CommandSpec, Need};
@@ -28,7 +28,7 @@ pub(super) struct Plan {
 
 pub(super) struct Boot {
     pub shape: Shape,
-    pub files: Files,
+    pub files: Arc<Files>,
     pub runs: Vec<Run>,
 }
 
@@ -74,10 +74,10 @@ pub(super) fn plan(checks: &[CheckInfo], launcher: &Launcher, options: &Options)
                     let key = (demands.own_boot.then_some(place), demands.shape.clone());
                     let boot = boots.entry(key).or_insert_with(|| Boot {
                         shape: demands.shape.clone(),
-                        files: Files::new(launcher.kernel.arch),
+                        files: Files::new(launcher.kernel.arch).into(),
                         runs: Vec::new(),
                     });
-                    boot.files.extend(&demands.files);
+                    Arc::make_mut(&mut boot.files).extend(&demands.files);
                     let deadline = launcher.deadline(demands.seconds);
                     boot.runs.push(Run {
                         place,
@@ -94,26 +94,18 @@ pub(super) fn plan(checks: &[CheckInfo], launcher: &Launcher, options: &Options)
     Ok(Plan { boots, skipped })
 }
 
+/// Each run gets a guest of its own.
 pub(super) fn plan_user_tests(tests: &[Test], launcher: &Launcher, options: &Options) -> Plan {
-    let mut boots = BTreeMap::new();
+    let nothing = Arc::new(Files::new(launcher.kernel.arch));
     let rounds = |test| (0..options.repeat.into()).map(move |round| (test, round));
-    for (place, (test, round)) in tests.iter().flat_map(rounds).enumerate() {
-        let nothing = Files::new(launcher.kernel.arch);
-        let (key, shape, files, action) = match &test.start {
-            Start::Command(boot, command, files) => (
-                Ok(boot),
-                &Shape::default(),
-                files,
-                Action::Command(command.clone()),
-            ),
-            Start::Boot(shape) => (Err(place), shape, &nothing, Action::Boot),
+    let boot = |(place, (test, round)): (usize, (&Test, u64))| {
+        let (shape, files, action) = match &test.start {
+            Start::Command(command, files) => {
+                (Shape::default(), files, Action::Command(command.clone()))
+            }
+            Start::Boot(shape) => (shape.clone(), &nothing, Action::Boot),
         };
-        let boot = boots.entry(key).or_insert_with(|| Boot {
-            shape: shape.clone(),
-            files: files.clone(),
-            runs: Vec::new(),
-        });
-        boot.runs.push(Run {
+        let run = Run {
             place,
             name: test.name.clone(),
             seed: options.seed.wrapping_add(round),
@@ -121,10 +113,20 @@ pub(super) fn plan_user_tests(tests: &[Test], launcher: &Launcher, options: &Opt
                 .chosen_deadline()
                 .unwrap_or(launcher.deadline(test.seconds)),
             action,
-        });
-    }
+        };
+        Boot {
+            shape,
+            files: Arc::clone(files),
+            runs: vec![run],
+        }
+    };
     Plan {
-        boots: boots.into_values().collect(),
+        boots: tests
+            .iter()
+            .flat_map(rounds)
+            .enumerate()
+            .map(boot)
+            .collect(),
         skipped: BTreeMap::new(),
     }
 }
@@ -140,7 +142,8 @@ fn demands(
         shape: Shape::default(),
         files: Files::new(arch),
         seconds: DEFAULT_SECONDS,
-        own_boot: false,
+        // Its seed alone must bring its run back.
+        own_boot: machine.icount,
     };
     for need in &check.needs {
         match need {

@@ -4,14 +4,18 @@ use std::{
     collections::BTreeSet,
     env,
     ffi::{OsStr, OsString},
+    fs::File,
+    io::Read,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
-    time::UNIX_EPOCH,
+    time::{Duration, UNIX_EPOCH},
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use perfclock_protocol::{ByteBuf, CONFIG_PATH, CommandSpec, Job, Share, Task};
-use perfclock_qemu::{Devices, Export, Server, Virtiofsd};
+use perfclock_protocol::{
+    ByteBuf, CONFIG_PATH, CommandSpec, Job, SEED_VARIABLE, Setup, Share, Task,
+};
+use perfclock_qemu::{Accel, Devices, Export, Server, VIRTUAL_EPOCH, Virtiofsd};
 
 use crate::{
     host::cache::Cache,
@@ -33,7 +37,15 @@ const DISK_DRIVERS: &[&str] = &["virtio_blk"];
 struct Mount {
     from: PathBuf,
     at: PathBuf,
-    live: bool,
+    kind: MountKind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum MountKind {
+    Share,
+    Root,
+    /// Over 9p where the kernel has that, since a guest with virtiofs cannot be saved.
+    Modules,
 }
 
 pub(super) struct GuestSetup<'a> {
@@ -43,6 +55,36 @@ pub(super) struct GuestSetup<'a> {
     options: Option<BTreeSet<String>>,
     early_modules: Vec<String>,
     mounts: Vec<Mount>,
+}
+
+/// What one boot needs beyond the command line's choices.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Shape {
+    pub virtual_time: bool,
+    /// The least memory, in MiB.
+    pub memory: u32,
+    pub boot_args: Vec<String>,
+}
+
+/// What one guest is to be and to do.
+pub(super) struct Order<'a> {
+    pub shape: &'a Shape,
+    pub files: Files,
+    pub task: Task,
+    pub seed: u64,
+}
+
+/// The time of day for a guest, since 1970.
+pub(super) fn date(accel: Accel) -> Result<Duration> {
+    match accel {
+        Accel::Icount => Ok(VIRTUAL_EPOCH),
+        _ => Ok(UNIX_EPOCH.elapsed()?),
+    }
+}
+
+/// Less than the longest tick. Steps of the golden ratio spread consecutive seeds evenly over that.
+fn delay(seed: u64) -> Duration {
+    Duration::from_nanos(seed.wrapping_mul(6_180_339) % 10_000_000)
 }
 
 fn bytes(text: impl AsRef<OsStr>) -> ByteBuf {
@@ -77,7 +119,7 @@ impl<'a> GuestSetup<'a> {
             this.files.add_data(config, CONFIG_PATH.into());
         }
         if host_files.host_root {
-            this.mount("/".into(), "/".into(), false);
+            this.mount("/".into(), "/".into(), MountKind::Root);
         } else {
             host_files
                 .add
@@ -86,7 +128,7 @@ impl<'a> GuestSetup<'a> {
         }
         for dir in &host_files.share {
             let dir = payload::absolute(dir)?;
-            this.mount(dir.clone(), dir, true);
+            this.mount(dir.clone(), dir, MountKind::Share);
         }
         match kernel
             .modules
@@ -120,8 +162,8 @@ impl<'a> GuestSetup<'a> {
         Ok(this)
     }
 
-    fn mount(&mut self, from: PathBuf, at: PathBuf, live: bool) {
-        self.mounts.push(Mount { from, at, live });
+    fn mount(&mut self, from: PathBuf, at: PathBuf, kind: MountKind) {
+        self.mounts.push(Mount { from, at, kind });
     }
 
     fn may_have(&self, option: &str) -> bool {
@@ -132,9 +174,9 @@ impl<'a> GuestSetup<'a> {
 
     fn add_modules(&mut self, modules: Modules) -> Result<()> {
         let (from, at) = (&modules.host_dir, &modules.guest_dir);
-        let can_share = || self.server(from, false).is_ok();
+        let can_share = || self.server(from, MountKind::Modules).is_ok();
         if modules.bytes > MAX_COPIED_MODULES && can_share() {
-            self.mount(from.clone(), at.clone(), false);
+            self.mount(from.clone(), at.clone(), MountKind::Modules);
         } else {
             self.files.add_as(from, at)?;
         }
@@ -154,7 +196,15 @@ impl<'a> GuestSetup<'a> {
         Ok(())
     }
 
-    fn server(&self, dir: &Path, live: bool) -> Result<Server> {
+    fn server(&self, dir: &Path, kind: MountKind) -> Result<Server> {
+        let live = kind == MountKind::Share;
+        let nine_p = Server::NineP {
+            path: dir.into(),
+            writable: live,
+        };
+        if kind == MountKind::Modules && self.options.is_some() && self.may_have("9P_FS") {
+            return Ok(nine_p);
+        }
         let why = match self
             .may_have("VIRTIO_FS")
             .then(|| Virtiofsd::start(dir, live))
@@ -170,14 +220,21 @@ impl<'a> GuestSetup<'a> {
             );
         }
         progress::info_once(format_args!("Using 9p, as {why}"));
-        Ok(Server::NineP {
-            path: dir.into(),
-            writable: live,
-        })
+        Ok(nine_p)
+    }
+
+    /// What a guest gets from the host in the host's own time, if anything.
+    pub(super) fn inexact_part(&self) -> Option<&'static str> {
+        let mount = self.mounts.first().map(|mount| match mount.kind {
+            MountKind::Share => "--share",
+            MountKind::Root => "--host-root",
+            MountKind::Modules => "the share with this kernel's modules",
+        });
+        mount.or((!self.machine.disk.is_empty()).then_some("--disk"))
     }
 
     /// Starts what one boot needs on the host's side.
-    pub(super) fn equip(&self, task: Task, files: &Files) -> Result<(Job, Devices)> {
+    pub(super) fn equip(&self) -> Result<(Vec<Share>, Devices)> {
         let mut devices = Devices {
             numa_nodes: self.machine.numa,
             arguments: self.machine.qemu_arg.clone(),
@@ -193,38 +250,68 @@ impl<'a> GuestSetup<'a> {
         for (index, mount) in self.mounts.iter().enumerate() {
             let (tag, server) = (
                 format!("share{index}"),
-                self.server(&mount.from, mount.live)?,
+                self.server(&mount.from, mount.kind)?,
             );
             shares.push(Share {
                 tag: tag.clone(),
                 virtiofs: matches!(server, Server::Virtiofs(_)),
                 path: bytes(&mount.at),
-                live: mount.live,
+                live: mount.kind == MountKind::Share,
             });
             devices.exports.push(Export { tag, server });
         }
-        let environment = self.environment(files)?.into_iter();
-        let job = Job {
+        Ok((shares, devices))
+    }
+
+    pub(super) fn for_init(&self, job: Option<Job>) -> Setup {
+        Setup {
+            modules: self.early_modules.clone(),
+            on_hosts_root: self.mounts.iter().any(|mount| mount.at == Path::new("/")),
+            job,
+        }
+    }
+
+    /// Under icount it takes nothing from the host that could differ the next time.
+    pub(super) fn job(&self, order: &Order, shares: Vec<Share>, accel: Accel) -> Result<Job> {
+        let is_exact = accel == Accel::Icount;
+        let mut entropy = [0; 32];
+        match is_exact {
+            true => entropy[..8].copy_from_slice(&order.seed.to_le_bytes()),
+            false => File::open("/dev/urandom")?.read_exact(&mut entropy)?,
+        }
+        let environment = self.environment(order, is_exact)?.into_iter();
+        Ok(Job {
             environment: environment
                 .map(|(name, value)| (bytes(name), bytes(value)))
                 .collect(),
-            modules: self.early_modules.clone(),
             shares,
-            unix_seconds: UNIX_EPOCH.elapsed()?.as_secs().cast_signed(),
-            task,
-        };
-        Ok((job, devices))
+            delay: if is_exact {
+                delay(order.seed)
+            } else {
+                Duration::ZERO
+            },
+            date: date(accel)?,
+            entropy,
+            task: order.task.clone(),
+        })
     }
 
     /// Of two that have one name, the later wins.
-    fn environment(&self, files: &Files) -> Result<Vec<(OsString, OsString)>> {
-        let host_files = &self.machine.host_files;
-        let ours = [("PATH", PATH), ("HOME", "/root"), ("TERM", "dumb")];
+    fn environment(&self, order: &Order, is_exact: bool) -> Result<Vec<(OsString, OsString)>> {
+        let (host_files, files) = (&self.machine.host_files, &order.files);
+        let seed = order.seed.to_string();
+        let ours = [
+            ("PATH", PATH),
+            ("HOME", "/root"),
+            ("TERM", "dumb"),
+            (SEED_VARIABLE, &seed),
+        ];
         let mut all = ours
             .map(|(name, value)| (name.into(), value.into()))
             .to_vec();
         let hosts = |name: &str| Some((name.into(), env::var_os(name)?));
-        all.extend(hosts("TERM"));
+        let has_terminal = matches!(&order.task, Task::Command(it) if it.terminal.is_some());
+        all.extend(hosts("TERM").filter(|_| has_terminal || !is_exact));
         if host_files.host_root {
             all.extend(
                 ["HOME", "LANG", "LD_LIBRARY_PATH"]

@@ -8,12 +8,15 @@ mod launcher;
 mod orc;
 pub(crate) mod parallel_qemu;
 mod post_mortem;
+mod process;
+mod replay;
 mod report_kinds;
 mod session;
+mod snapshots;
 mod symbols;
 
-pub(crate) use guest_setup::command_at;
+pub(crate) use guest_setup::{Shape, command_at};
 pub(crate) use kernel_log::KernelLog;
-pub(crate) use launcher::{Launcher, Shape};
+pub(crate) use launcher::{Launcher, warn_of_inexact_run};
 pub(crate) use post_mortem::{Frame, PostMortem};
 pub(crate) use session::{Death, Requests, Session, Turn};

@@ -16,20 +16,15 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use nix::{
-    sys::{
-        signal::{Signal, kill},
-        wait::waitpid,
-    },
-    unistd::Pid,
-};
-use perfclock_protocol::{Decoder, Event, Hello, PORT_NAME, Request, encode};
-use perfclock_qemu::{self as qemu, Spec, Stop, Vm};
+use perfclock_protocol::{Decoder, Event, Hello, Job, Request, encode};
+use perfclock_qemu::{self as qemu, Origin, Spec, Stop};
 
-use super::{KernelLog, PostMortem, debugger::Debugger, kernel_log, post_mortem, symbols::Symbols};
+use super::{
+    KernelLog, PostMortem, debugger::Debugger, kernel_log, post_mortem, process::Process,
+    replay::Recording, snapshots::Slot, symbols::Symbols,
+};
 use crate::{
     exit::Fault,
-    host::interrupt,
     kbuild::Kernel,
     progress,
     target::Machine,
@@ -88,10 +83,9 @@ pub(super) struct Setting<'a> {
 }
 
 pub(crate) struct Session<'a> {
-    // Dropped before QEMU is reaped, so that it never kills a reused process id.
-    _reaper: interrupt::Guard,
-    vm: Vm,
+    qemu: Process,
     debugger: Option<Debugger>,
+    pub(super) recording: Option<Recording>,
     setting: Setting<'a>,
     pub requests: Requests,
     decoder: Decoder,
@@ -112,19 +106,16 @@ pub(crate) struct Session<'a> {
 impl<'a> Session<'a> {
     pub(super) fn start(
         mut spec: Spec,
-        initrd: &File,
+        origin: Origin,
         setting: Setting<'a>,
         logs: Option<&Path>,
     ) -> Result<Self> {
-        let debugger = setting.machine.gdb.then(Debugger::new).transpose()?;
+        // A run that is recorded gets its debugger afterwards.
+        let is_debugged = setting.machine.gdb && !matches!(origin, Origin::Record(..));
+        let debugger = is_debugged.then(Debugger::new).transpose()?;
         spec.gdb_socket = debugger.as_ref().map(Debugger::socket);
-        let signals = interrupt::hold();
-        let vm = Vm::start(spec, initrd, PORT_NAME)?;
-        let pid = Pid::from_raw(vm.id().cast_signed());
-        let _reaper = signals.on_signal(move || {
-            let _ = kill(pid, Signal::SIGKILL).and_then(|()| waitpid(pid, None));
-        });
-        let command_line = shell_line(vm.command_line());
+        let qemu = Process::start(spec, origin)?;
+        let command_line = shell_line(qemu.vm.command_line());
         if setting.machine.print_qemu {
             progress::line(&command_line);
         }
@@ -137,10 +128,10 @@ impl<'a> Session<'a> {
             Ok([create("console.log")?, create("kernel.log")?])
         });
         Ok(Self {
-            _reaper,
-            requests: Requests(Arc::new(Mutex::new(vm.port_writer()?))),
-            vm,
+            requests: Requests(Arc::new(Mutex::new(qemu.vm.port_writer()?))),
+            qemu,
             debugger,
+            recording: None,
             setting,
             decoder: Decoder::default(),
             hello: None,
@@ -181,13 +172,52 @@ impl<'a> Session<'a> {
         }
     }
 
+    /// Saves a guest that waits for its job. One whose boot had a report is not fit to stand for
+    /// all boots.
+    pub(super) fn save(&mut self, slot: &Slot) -> Result<()> {
+        let saved = match self.has_report() {
+            true => Ok(()),
+            false => slot.fill(|dir| self.qemu.vm.save(dir)),
+        };
+        self.qemu.vm.forgo_saving();
+        saved
+    }
+
+    /// Gives a waiting guest its job. Returns how the guest died, if it did.
+    pub(super) fn assign(&mut self, job: Job, patience: Duration) -> Result<Option<Death>> {
+        self.requests.send(&Request::Start(job));
+        match self.next(Some(self.now() + patience))? {
+            Turn::Said(Event::Started) => Ok(None),
+            Turn::Said(event) => Err(Self::out_of_turn(&event)),
+            Turn::Died(death) => Ok(Some(death)),
+        }
+    }
+
+    /// Ends the guest. If its run was recorded, this then replays it for gdb.
+    pub(crate) fn end(self) -> Result<()> {
+        let Some(recording) = self.recording else {
+            return Ok(());
+        };
+        self.qemu
+            .quit()
+            .context("cannot finish the run's recording")?;
+        recording.serve(self.setting.kernel)
+    }
+
     /// The port is read first, so the console may lag. This hands `read` the rest.
     pub(super) fn catch_up(&mut self, mut read: impl FnMut(&[u8]) -> bool) -> Result<()> {
         let deadline = self.now() + LAST_WORDS;
         loop {
-            self.poll()?;
-            let bytes = mem::take(&mut self.last_console);
-            if bytes.is_empty() || !read(&bytes) || self.now() > deadline {
+            let bytes = match self.qemu.vm.next_event()? {
+                qemu::Event::Port(bytes) => {
+                    self.decoder.feed(&bytes);
+                    Vec::new()
+                }
+                qemu::Event::Console(bytes) => bytes,
+                qemu::Event::Stopped(_) | qemu::Event::Quiet => return Ok(()),
+            };
+            self.keep_console(&bytes)?;
+            if !read(&bytes) || self.now() > deadline {
                 return Ok(());
             }
         }
@@ -195,7 +225,7 @@ impl<'a> Session<'a> {
 
     /// Whether a CPU is in the kernel, and not in firmware. It pauses the guest.
     pub(super) fn is_in_the_kernel(&mut self) -> Result<bool> {
-        Ok(self.vm.pause()?.iter().any(|cpu| cpu.pc >> 63 == 1))
+        Ok(self.qemu.vm.pause()?.iter().any(|cpu| cpu.pc >> 63 == 1))
     }
 
     pub(crate) fn hello(&self) -> &Hello {
@@ -206,12 +236,12 @@ impl<'a> Session<'a> {
 
     /// The clock of deadlines, which stands still while the host withholds the CPU.
     pub(crate) fn now(&self) -> Duration {
-        self.vm.elapsed()
+        self.qemu.vm.elapsed()
     }
 
     /// The longest time since the last call for which the host did not run the guest.
     pub(crate) fn take_longest_stall(&mut self) -> Duration {
-        self.vm.take_longest_stall()
+        self.qemu.vm.take_longest_stall()
     }
 
     /// The kernel's log since the last call.
@@ -277,7 +307,7 @@ impl<'a> Session<'a> {
             !self.setting.cancelled.load(Ordering::Relaxed),
             "the run has ended"
         );
-        match self.vm.next_event()? {
+        match self.qemu.vm.next_event()? {
             qemu::Event::Port(bytes) => self.decoder.feed(&bytes),
             qemu::Event::Console(bytes) => self.keep_console(&bytes)?,
             qemu::Event::Stopped(Stop::PowerOff) => return Ok(Some(Turn::Died(Death::PoweredOff))),
@@ -343,10 +373,10 @@ impl<'a> Session<'a> {
     pub(crate) fn post_mortem(&mut self, death: Death) -> Result<PostMortem> {
         let kernel = self.setting.kernel;
         let symbols = self.symbols.get_or_init(|| Symbols::of(kernel));
-        let cpus = post_mortem::examine(&mut self.vm, kernel.arch, symbols)?;
+        let cpus = post_mortem::examine(&mut self.qemu.vm, kernel.arch, symbols)?;
         let mut tasks = None;
         if matches!(death, Death::Hung | Death::Storm) && self.hello.is_some() {
-            self.vm.resume()?;
+            self.qemu.vm.resume()?;
             self.requests.send(&Request::DescribeTasks);
             let deadline = self.now() + LAST_WORDS;
             while tasks.is_none()

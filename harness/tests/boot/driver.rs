@@ -174,3 +174,14 @@ pub(crate) fn qemu_of(harness: &Child) -> Pid {
             })
     })
 }
+
+/// Gives these commands to the gdb that the harness waits for, and returns all that gdb printed.
+pub(crate) fn debug(harness: &mut Child, commands: &[&str]) -> String {
+    let line = read_until(harness.stderr.as_mut().unwrap(), "Waiting for: gdb");
+    let words = shell_words::split(line.strip_prefix("Waiting for: ").unwrap()).unwrap();
+    let mut gdb = Command::new(&words[0]);
+    gdb.args(&words[1..]).arg("-batch");
+    gdb.args(commands.iter().flat_map(|command| ["-ex", command]));
+    let said = gdb.output().unwrap();
+    String::from_utf8_lossy(&[said.stdout, said.stderr].concat()).into()
+}

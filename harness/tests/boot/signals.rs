@@ -80,7 +80,13 @@ fn a_reader_that_stops_after_one_line_ends_the_run_quietly() {
     let endless = [
         (&["run", "--quiet", "yes"][..], "y"),
         (
-            &["test", "--quiet", "drill::a_passes", "--repeat=5000"],
+            &[
+                "test",
+                "--quiet",
+                "--exec=true",
+                "--exec=sleep 5",
+                "--exec=sleep 999",
+            ],
             "PASS",
         ),
     ];

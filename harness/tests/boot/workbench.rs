@@ -1,9 +1,11 @@
 //! What a kernel developer turns on. That takes a kernel of its own, so this runs only with
 //! `--ignored`.
 
+mod races;
+
 use std::process::Command;
 
-use crate::driver::{bare, finish, read_until, wait};
+use crate::driver::{bare, debug, finish, wait};
 
 const CONFIG: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/boot/workbench.config");
 const PROVOKE: &str = "modprobe lkdtm; cd /sys/kernel/debug/provoke-crash; echo";
@@ -127,15 +129,13 @@ fn a_kunit_suite_that_oopses_fails_and_the_next_one_runs() {
 #[ignore = "builds a kernel"]
 fn gdb_has_the_source_and_the_lx_commands() {
     let mut child = script(&["--gdb"], "sync").spawn().unwrap();
-    let line = read_until(child.stderr.as_mut().unwrap(), "Waiting for: gdb");
-    let gdb = line.strip_prefix("Waiting for: ").unwrap();
-    let session =
-        format!("{gdb} -batch -ex 'hbreak ksys_sync' -ex continue -ex lx-ps -ex list -ex detach");
-    let said = Command::new("sh").args(["-c", &session]).output().unwrap();
-    let [out, err] = [said.stdout, said.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    let said = debug(
+        &mut child,
+        &["hbreak ksys_sync", "continue", "lx-ps", "list", "detach"],
+    );
     assert!(
-        out.contains("kthreadd") && out.contains("void ksys_sync(void)"),
-        "{out}{err}"
+        said.contains("kthreadd") && said.contains("void ksys_sync(void)"),
+        "{said}"
     );
     wait(child).exits(0);
 }

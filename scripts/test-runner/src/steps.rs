@@ -142,7 +142,7 @@ impl Step<'_> {
             Lint => "test-lint series-check".into(),
             Bindings => "headers cross-arm64 cross-x86_64 test-bindgen".into(),
             Compile | Link => "series-check cross-arm64 cross-x86_64".into(),
-            Rust => format!("{guest} headers series-check cross-arm64 test-wallprof test-shares"),
+            Rust => format!("{guest} headers series-check cross-arm64 test-wallprof test-shares test-gdb"),
             Wallprof => format!("{guest} cross-arm64 test-wallprof"),
             Programs => format!("{guest} test-wallprof test-programs"),
             Workbench => format!("{guest} llvm test-gdb"),

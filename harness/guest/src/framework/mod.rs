@@ -18,12 +18,11 @@ pub(crate) use registry::{Check, Workload, checks, workloads};
 
 pub(crate) const CHECK_ARGUMENT: &str = "--check";
 pub(crate) const WORKLOAD_ARGUMENT: &str = "--workload";
-pub(crate) const SEED_VARIABLE: &str = "PERFCLOCK_SEED";
 pub(crate) const VIRTUAL_TIME_VARIABLE: &str = "PERFCLOCK_VIRTUAL_TIME";
 
 /// The seed for everything random in this check; `--seed` sets it.
 pub(crate) fn seed() -> u64 {
-    let seed = env::var(SEED_VARIABLE).ok();
+    let seed = env::var(perfclock_protocol::SEED_VARIABLE).ok();
     seed.and_then(|seed| seed.parse().ok()).unwrap_or(0)
 }
 

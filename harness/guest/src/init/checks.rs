@@ -9,10 +9,12 @@ use std::{
 };
 
 use anyhow::Result;
-use perfclock_protocol::{ByteBuf, CheckRun, Event, Failure, Findings, PROGRAM_PATH, Verdict};
+use perfclock_protocol::{
+    ByteBuf, CheckRun, Event, Failure, Findings, PROGRAM_PATH, SEED_VARIABLE, Verdict,
+};
 
 use super::{Channel, KernelLog, processes, system};
-use crate::framework::{CHECK_ARGUMENT, Journal, SEED_VARIABLE, VIRTUAL_TIME_VARIABLE};
+use crate::framework::{CHECK_ARGUMENT, Journal, VIRTUAL_TIME_VARIABLE};
 
 /// A check's working directory: empty, and writable by any user.
 const SCRATCH: &str = "/run/check";

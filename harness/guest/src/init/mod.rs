@@ -11,23 +11,25 @@ mod system;
 
 use std::{
     ffi::OsStr,
-    fs::File,
+    fs::{self, File},
     os::unix::ffi::OsStrExt,
     sync::mpsc::{self, Sender},
     thread,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use channel::Channel;
 use kernel_log::KernelLog;
 use nix::sys::reboot::{RebootMode, reboot};
-use perfclock_protocol::{ByteBuf, Event, JOB_PATH, Job, Request, Share, Task, read_message};
+use perfclock_protocol::{
+    AFTERMATH, ByteBuf, Event, Job, Request, SETUP_PATH, Setup, Task, read_message,
+};
 pub(crate) use system::CLOCKSOURCE;
 
 pub(crate) fn main() -> ! {
     match reach_host() {
-        Ok((channel, job)) => {
-            if let Err(error) = serve(channel, &job) {
+        Ok((channel, setup)) => {
+            if let Err(error) = serve(channel, setup) {
                 channel.send(&Event::Broken(format!("{error:#}")));
             }
         }
@@ -42,49 +44,76 @@ pub(crate) fn main() -> ! {
     }
 }
 
-fn reach_host() -> Result<(&'static Channel, Job)> {
+fn reach_host() -> Result<(&'static Channel, Setup)> {
     mounts::leave_first_mount().context("cannot mount the root again")?;
     mounts::mount_kernels()?;
-    let job: Job = File::open(JOB_PATH)
+    let setup: Setup = File::open(SETUP_PATH)
         .and_then(read_message)
         .context("cannot read the job; is the harness older than the guest's source?")?;
-    system::load_modules(&job.modules)?;
-    Ok((Channel::open()?, job))
+    system::load_modules(&setup.modules)?;
+    Ok((Channel::open()?, setup))
 }
 
-fn serve(channel: &'static Channel, job: &Job) -> Result<()> {
+fn serve(channel: &'static Channel, setup: Setup) -> Result<()> {
     system::prepare()?;
     // Before the shares are mounted, so that no link is made in one.
-    if !job.shares.iter().any(Share::is_root) {
+    if !setup.on_hosts_root {
         system::install_tools()?;
         system::install_config("/boot".as_ref())?;
     }
-    mounts::mount_shares(&job.shares)?;
-    match job.task {
-        Task::Checks { .. } => system::await_final_clocksource(),
-        Task::Commands(_) => system::set_date_if_unknown(job.unix_seconds)?,
-    }
+    setup.job.iter().try_for_each(prepare_for)?;
     let log = KernelLog::follow(channel)?;
     channel.send(&Event::Hello(system::describe()?));
+    let job = setup.job.map_or_else(|| await_job(channel), Ok)?;
 
     let (input_sender, input) = mpsc::channel();
     thread::spawn(move || answer_requests(channel, &input_sender));
-    let (environment, mut input) = (&job.environment, Some(input));
     match &job.task {
         Task::Checks { runs, virtual_time } => {
-            checks::run_all(channel, log, environment, runs, *virtual_time)
+            return checks::run_all(channel, log, &job.environment, runs, *virtual_time);
         }
-        Task::Commands(specs) => specs.iter().try_for_each(|spec| {
-            let input = input.take_if(|_| spec.takes_input);
-            command::run(channel, log, environment, spec, input)
-        }),
+        Task::Command(spec) => {
+            thread::sleep(job.delay);
+            let input = spec.takes_input.then_some(input);
+            command::run(channel, log, &job.environment, spec, input)?;
+        }
+        Task::Nothing => {}
     }
+    thread::sleep(AFTERMATH);
+    log.flush();
+    channel.send(&Event::Settled);
+    Ok(())
+}
+
+/// The host may save the guest while it waits here, and then restore it any number of times.
+fn await_job(channel: &Channel) -> Result<Job> {
+    let Request::Start(job) = channel.receive()? else {
+        bail!("the host has sent no job");
+    };
+    prepare_for(&job)?;
+    channel.send(&Event::Started);
+    Ok(job)
+}
+
+fn prepare_for(job: &Job) -> Result<()> {
+    match &job.task {
+        Task::Checks { .. } => system::await_final_clocksource(),
+        Task::Command(spec) => {
+            system::set_date(job.date)?;
+            system::reseed(job.entropy)?;
+            // If this fails, the command says that it cannot start.
+            let _ = fs::create_dir_all(OsStr::from_bytes(&spec.directory));
+        }
+        Task::Nothing => {}
+    }
+    mounts::mount_shares(&job.shares)
 }
 
 fn answer_requests(channel: &Channel, input: &Sender<ByteBuf>) {
     processes::favour_this_thread();
     while let Ok(request) = channel.receive() {
         match request {
+            Request::Start(_) => {}
             Request::Ping => channel.send(&Event::Alive),
             Request::DescribeTasks => channel.send(&Event::Tasks(processes::describe())),
             Request::Input(bytes) => drop(input.send(bytes)),

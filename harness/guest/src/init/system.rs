@@ -111,10 +111,34 @@ pub(super) fn install_config(boot: &Path) -> Result<()> {
     Ok(())
 }
 
-/// A kernel with no driver for the machine's clock starts in 1970.
-pub(super) fn set_date_if_unknown(unix_seconds: i64) -> Result<()> {
-    if ClockId::CLOCK_REALTIME.now()?.tv_sec() < unix_seconds / 2 {
-        ClockId::CLOCK_REALTIME.set_time(TimeSpec::new(unix_seconds, 0))?;
+/// A restored guest would go on from the day on which it was saved.
+pub(super) fn set_date(date: Duration) -> Result<()> {
+    let set = ClockId::CLOCK_REALTIME.set_time(TimeSpec::from_duration(date));
+    set.context("cannot set the date")
+}
+
+/// Guests that go on from one snapshot would all draw the same random numbers.
+pub(super) fn reseed(entropy: [u8; 32]) -> Result<()> {
+    /// The kernel's `struct rand_pool_info`.
+    #[repr(C)]
+    struct Entropy {
+        bits: libc::c_int,
+        length: libc::c_int,
+        bytes: [u8; 32],
+    }
+    const RNDADDENTROPY: libc::Ioctl = libc::_IOW::<[libc::c_int; 2]>(b'R' as u32, 3);
+    const RNDRESEEDCRNG: libc::Ioctl = libc::_IO(b'R' as u32, 7);
+
+    let random = File::open("/dev/urandom").context("cannot open /dev/urandom")?;
+    let entropy = Entropy {
+        bits: 256,
+        length: 32,
+        bytes: entropy,
+    };
+    for request in [RNDADDENTROPY, RNDRESEEDCRNG] {
+        // SAFETY: the first call reads one `Entropy`, and the second reads nothing.
+        Errno::result(unsafe { libc::ioctl(random.as_raw_fd(), request, &raw const entropy) })
+            .context("cannot give the kernel random numbers")?;
     }
     Ok(())
 }

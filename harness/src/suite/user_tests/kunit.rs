@@ -8,7 +8,7 @@ use perfclock_protocol::Task;
 use super::DEFAULT_SECONDS;
 use crate::{
     payload::Files,
-    suite::tap::unstamped,
+    suite::{DEFAULT_SEED, tap::unstamped},
     text::regex,
     vm::{Launcher, Shape},
 };
@@ -22,14 +22,14 @@ pub(super) fn suites(glob: &str, launcher: &Launcher) -> Result<Vec<(String, Sha
     listing.boot_args.push("kunit.action=list".into());
     let nothing = Files::new(launcher.kernel.arch);
     // An ordinary boot settles the accelerator, and reports a kernel that cannot boot.
-    launcher.boot(&listing, &nothing, Task::Commands(Vec::new()))?;
+    launcher.boot(&listing, &nothing, Task::Nothing, DEFAULT_SEED)?;
     let mut console = Vec::new();
     let keep = |bytes: &[u8]| {
         console.extend_from_slice(bytes);
         true
     };
     let patience = launcher.deadline(DEFAULT_SECONDS);
-    let (mut session, death) = launcher.watch_boot(&listing, patience, keep)?;
+    let (mut session, death) = launcher.watch_boot(&listing, DEFAULT_SEED, patience, keep)?;
     if let Some(death) = death {
         return Err(session.obituary(death, &format!("{death} while listing KUnit's tests")));
     }

@@ -2,7 +2,7 @@
 
 mod kunit;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Result, ensure};
 use perfclock_protocol::{CommandSpec, Failure};
@@ -44,8 +44,7 @@ pub(crate) struct Test {
 
 #[derive(Clone)]
 pub(super) enum Start {
-    /// Those with the same number share a boot.
-    Command(usize, CommandSpec, Files),
+    Command(CommandSpec, Arc<Files>),
     /// The kernel runs it while it boots.
     Boot(Shape),
 }
@@ -67,7 +66,7 @@ impl Wanted {
             tests.push(Test {
                 name: format!("exec::{}", label(line)),
                 seconds: DEFAULT_SECONDS,
-                start: Start::Command(0, command, Files::new(target.build.arch)),
+                start: Start::Command(command, Files::new(target.build.arch).into()),
             });
         }
         if !self.kselftest.is_empty() {
@@ -76,10 +75,11 @@ impl Wanted {
                 ..target.build.clone()
             })?;
             let tree = recipe.tree()?;
-            for (boot, name) in (1..).zip(&self.kselftest) {
+            for name in &self.kselftest {
                 let name = name.trim_end_matches('/');
                 let built =
                     kselftest::build(&recipe, &tree, name, !target.machine.host_files.host_root)?;
+                let files = Arc::new(built.files);
                 tests.extend(built.programs.iter().map(|(program, argv)| Test {
                     name: format!("{name}::{program}"),
                     seconds: if built.seconds == 0 {
@@ -88,9 +88,8 @@ impl Wanted {
                         built.seconds
                     },
                     start: Start::Command(
-                        boot,
                         command_at(Some(&built.guest_dir), argv),
-                        built.files.clone(),
+                        Arc::clone(&files),
                     ),
                 }));
                 fragments.extend(built.fragments);

@@ -1,14 +1,16 @@
 //! A running QEMU.
 
+mod saving;
+
 use std::{
+    collections::VecDeque,
     ffi::OsString,
     fs::File,
     io::{self, ErrorKind, Read, Seek},
     os::{
-        fd::{AsFd, AsRawFd},
+        fd::{AsFd, AsRawFd, RawFd},
         unix::net::UnixStream,
     },
-    path::Path,
     process::{Child, Stdio},
     time::Duration,
 };
@@ -19,10 +21,10 @@ use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::memfd::{MFdFlags, memfd_create},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
-    Accel, CpuState, Devices, Spec,
+    Accel, CpuState, Devices, Origin, Snapshot, Spec,
     child::spawn,
     cpu,
     guard::Guard,
@@ -33,6 +35,7 @@ use crate::{
 
 /// How long QEMU may get no CPU at all before the host is given up on.
 const MAX_STALL: Duration = Duration::from_secs(300);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// What [`Vm::next_event`] saw.
 #[derive(Debug)]
@@ -64,6 +67,13 @@ pub struct Vm {
     port: UnixStream,
     console: UnixStream,
     qmp: Qmp,
+    /// Output that has been read, and not yet handed out.
+    unseen: VecDeque<Event>,
+    /// If the guest is to be saved: its memory, and all its output so far.
+    draft: Option<Snapshot>,
+    /// Under icount, QEMU's ends of the port and the console, until the guest begins.
+    their_ends: Option<[UnixStream; 2]>,
+    awaits_debugger: bool,
     messages: File,
     stopwatch: Stopwatch,
     _devices: Devices,
@@ -71,8 +81,8 @@ pub struct Vm {
 }
 
 impl Vm {
-    /// Boots `spec` with `initrd`, and with a virtio port that the guest sees as `port_name`.
-    pub fn start(mut spec: Spec, initrd: &File, port_name: &str) -> Result<Self> {
+    /// Starts `spec`, with a virtio port that the guest sees as `port_name`. [`Self::begin`] is next.
+    pub fn start(mut spec: Spec, origin: Origin, port_name: &str) -> Result<Self> {
         let machine = Machine::of(spec.arch);
         let (port, their_port) = UnixStream::pair()?;
         let (console, their_console) = UnixStream::pair()?;
@@ -84,8 +94,12 @@ impl Vm {
         needed.extend((spec.accel == Accel::Kvm).then(|| "/dev/kvm".into()));
         let guard = spec.devices.guard(needed)?;
 
-        let mut inherited = vec![initrd.as_raw_fd()];
-        let mut command = spec.command(Path::new(&format!("/proc/self/fd/{}", inherited[0])));
+        let to_save = matches!(origin, Origin::BootToSave(_));
+        let draft = to_save.then(|| saving::draft(spec.memory)).transpose()?;
+        let (mut command, mut inherited) =
+            origin.command(&spec, draft.as_ref().map(|it| &it.memory));
+        let is_exact = spec.accel == Accel::Icount;
+        command.args(is_exact.then_some("-S"));
         inherited.extend(spec.devices.descriptors());
         for (id, socket) in [
             ("port", &their_port),
@@ -122,10 +136,34 @@ impl Vm {
             port,
             console,
             qmp,
+            unseen: VecDeque::new(),
+            draft,
+            their_ends: is_exact.then_some([their_port, their_console]),
+            awaits_debugger: spec.gdb_socket.is_some(),
             messages,
             _devices: spec.devices,
             _guard: guard,
         })
+    }
+
+    /// Gets the guest going, with the `origin` that it was started with. This waits for QEMU.
+    pub fn begin(&mut self, origin: Origin) -> Result<()> {
+        if let Some(ends) = self.their_ends.take() {
+            // QEMU has made its ends non-blocking by the time that it answers. But it must wait at
+            // a full socket, with the guest's clock stopped, or the guest sees how fast we read.
+            self.execute("query-status", &json!({}))?;
+            ends.iter().try_for_each(|end| end.set_nonblocking(false))?;
+            if let Origin::Record(..) | Origin::Replay(..) = origin {
+                self.start_from_a_snapshot()?;
+            }
+            if !self.awaits_debugger {
+                self.resume()?;
+            }
+        }
+        match origin {
+            Origin::Restore(snapshot) => self.restore(snapshot),
+            _ => Ok(()),
+        }
     }
 
     /// QEMU's process id.
@@ -155,13 +193,28 @@ impl Vm {
 
     /// Waits a moment for something to happen. An error is QEMU's or the host's, not the guest's.
     pub fn next_event(&mut self) -> Result<Event> {
+        let stopped = self.qmp.shutdown.clone();
+        let wait = match stopped {
+            Some(_) => Duration::ZERO,
+            None => TICK,
+        };
+        if self.unseen.is_empty() {
+            self.listen(wait)?;
+        }
+        match (self.unseen.pop_front(), stopped.as_deref()) {
+            (Some(output), _) => Ok(output),
+            (None, None) => Ok(Event::Quiet),
+            (None, Some("guest-shutdown")) => Ok(Event::Stopped(Stop::PowerOff)),
+            (None, Some("guest-reset" | "guest-panic")) => Ok(Event::Stopped(Stop::Reset)),
+            (None, Some(reason)) => bail!("QEMU was stopped from outside ({reason})"),
+        }
+    }
+
+    /// Reads from one of QEMU's sockets, and says whether any had something.
+    fn listen(&mut self, wait: Duration) -> Result<bool> {
         let sockets = [&self.port, &self.console, &self.qmp.socket];
         let mut polled = sockets.map(|socket| PollFd::new(socket.as_fd(), PollFlags::POLLIN));
-        let wait = match self.qmp.shutdown {
-            Some(_) => PollTimeout::ZERO,
-            None => PollTimeout::try_from(TICK)?,
-        };
-        match poll(&mut polled, wait) {
+        match poll(&mut polled, PollTimeout::try_from(wait)?) {
             Ok(_) | Err(Errno::EINTR) => {}
             Err(error) => return Err(error.into()),
         }
@@ -173,23 +226,53 @@ impl Vm {
         );
 
         if port && let Some(bytes) = read_some(&self.port) {
-            return Ok(Event::Port(bytes));
+            self.draft.iter_mut().for_each(|it| it.port.extend(&bytes));
+            self.unseen.push_back(Event::Port(bytes));
+        } else if console && let Some(bytes) = read_some(&self.console) {
+            self.draft
+                .iter_mut()
+                .for_each(|it| it.console.extend(&bytes));
+            self.unseen.push_back(Event::Console(bytes));
+        } else if !monitor {
+            return Ok(false);
+        } else if self.qmp.receive().is_err() {
+            return Err(self.explain_exit());
         }
-        if console && let Some(bytes) = read_some(&self.console) {
-            return Ok(Event::Console(bytes));
+        Ok(true)
+    }
+
+    /// It keeps reading the guest's output, since QEMU may be waiting for that.
+    fn await_monitor<T>(&mut self, found: impl Fn(&mut Qmp) -> Option<T>) -> Result<T> {
+        let deadline = self.elapsed() + REPLY_TIMEOUT;
+        loop {
+            if let Some(found) = found(&mut self.qmp) {
+                return Ok(found);
+            }
+            ensure!(self.elapsed() < deadline, "QEMU does not answer");
+            self.listen(TICK)?;
         }
-        if monitor {
-            return match self.qmp.receive() {
-                Ok(_) => Ok(Event::Quiet),
-                Err(_) => Err(self.explain_exit()),
-            };
+    }
+
+    fn execute(&mut self, command: &str, arguments: &Value) -> Result<Value> {
+        self.execute_with(command, arguments, &[])
+    }
+
+    fn execute_with(&mut self, command: &str, arguments: &Value, fds: &[RawFd]) -> Result<Value> {
+        if self.qmp.send(command, arguments, fds).is_err() {
+            return Err(self.explain_exit());
         }
-        match self.qmp.shutdown.as_deref() {
-            None => Ok(Event::Quiet),
-            Some("guest-shutdown") => Ok(Event::Stopped(Stop::PowerOff)),
-            Some("guest-reset" | "guest-panic") => Ok(Event::Stopped(Stop::Reset)),
-            Some(reason) => bail!("QEMU was stopped from outside ({reason})"),
+        let mut reply = self.await_monitor(|qmp| qmp.reply.take())?;
+        if let Some(error) = reply["error"]["desc"].as_str() {
+            bail!("QEMU refused {command}: {error}");
         }
+        Ok(reply["return"].take())
+    }
+
+    /// Runs a command of the human monitor, as seen from `cpu`.
+    fn human(&mut self, cpu: u32, line: &str) -> Result<String> {
+        let arguments = json!({ "command-line": line, "cpu-index": cpu });
+        let reply = self.execute("human-monitor-command", &arguments)?;
+        Ok(reply.as_str().unwrap_or_default().replace('\r', ""))
     }
 
     fn explain_exit(&mut self) -> anyhow::Error {
@@ -206,11 +289,11 @@ impl Vm {
 
     /// Pauses the guest and returns the state of each CPU.
     pub fn pause(&mut self) -> Result<Vec<CpuState>> {
-        self.qmp.execute("stop", &json!({}))?;
-        let cpus = self.qmp.execute("query-cpus-fast", &json!({}))?;
+        self.execute("stop", &json!({}))?;
+        let cpus = self.execute("query-cpus-fast", &json!({}))?;
         (0..cpus.as_array().map_or(0, Vec::len) as u32)
             .map(|cpu| {
-                let dump = self.qmp.human(cpu, "info registers")?;
+                let dump = self.human(cpu, "info registers")?;
                 Ok(CpuState::parse(&dump, &self.machine.registers))
             })
             .collect()
@@ -218,13 +301,37 @@ impl Vm {
 
     /// Lets a paused guest go on.
     pub fn resume(&mut self) -> Result<()> {
-        self.qmp.execute("cont", &json!({})).map(drop)
+        self.execute("cont", &json!({})).map(drop)
     }
 
     /// Reads up to `count` 64-bit words at a virtual address, as `cpu` sees it.
     pub fn read_words(&mut self, cpu: u32, address: u64, count: usize) -> Result<Vec<u64>> {
-        let dump = self.qmp.human(cpu, &format!("x /{count}gx {address:#x}"))?;
+        let dump = self.human(cpu, &format!("x /{count}gx {address:#x}"))?;
         Ok(cpu::parse_words(&dump))
+    }
+
+    /// Whether gdb is connected.
+    pub fn has_debugger(&mut self) -> Result<bool> {
+        let devices = self.execute("query-chardev", &json!({}))?;
+        let mut devices = devices.as_array().into_iter().flatten();
+        let gdb = devices.find(|device| device["label"] == "gdb");
+        let state = gdb.and_then(|gdb| gdb["filename"].as_str());
+        Ok(state.is_some_and(|state| !state.starts_with("disconnected:")))
+    }
+
+    /// Waits a moment, and drops whatever the guest has said.
+    pub fn ignore_guest(&mut self) -> Result<()> {
+        self.unseen.clear();
+        self.listen(TICK).map(drop)
+    }
+
+    /// Lets QEMU end by itself, and so finish its files.
+    pub fn quit(&mut self) -> Result<()> {
+        self.execute("stop", &json!({}))?;
+        self.qmp.send("quit", &json!({}), &[])?;
+        let status = self.child.wait()?;
+        ensure!(status.success(), self.explain_exit());
+        Ok(())
     }
 }
 

@@ -1,4 +1,6 @@
-//! Assembles a guest and boots it.
+//! Assembles a guest, and boots or restores it.
+
+mod starting;
 
 use std::{
     collections::BTreeSet,
@@ -13,18 +15,11 @@ use perfclock_qemu::{Accel, Devices, Spec, check_image};
 
 use super::{
     Death, Session,
-    accelerator::{Accelerator, NeverStarted},
-    guest_setup::GuestSetup,
+    accelerator::Accelerator,
+    guest_setup::{GuestSetup, Order, Shape},
     parallel_qemu::Chosen,
-    session::Setting,
 };
-use crate::{
-    exit::Fault,
-    kbuild::Kernel,
-    payload::{Files, initramfs},
-    progress,
-    target::Machine,
-};
+use crate::{exit::Fault, kbuild::Kernel, payload::Files, progress, target::Machine};
 
 const DEFAULT_CPUS: u32 = 2;
 const DEFAULT_MEMORY: u32 = 1024;
@@ -37,15 +32,6 @@ const DEBUG_SLOWDOWN: u32 = 6;
 const MAX_APPENDED: usize = 1500;
 /// Registering a disk is slow under emulation, and a check that needs one makes its own.
 const NO_DEFAULT_DISK: &str = "null_blk.nr_devices=0";
-
-/// What one boot needs beyond the command line's choices.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Shape {
-    pub virtual_time: bool,
-    /// The least memory, in MiB.
-    pub memory: u32,
-    pub boot_args: Vec<String>,
-}
 
 /// Boots one kernel any number of times.
 pub(crate) struct Launcher<'a> {
@@ -60,6 +46,8 @@ pub(crate) struct Launcher<'a> {
     qemu: Chosen,
     boots: AtomicUsize,
     cancelled: AtomicBool,
+    /// Until saving or restoring a guest has failed once.
+    uses_snapshots: AtomicBool,
 }
 
 impl<'a> Launcher<'a> {
@@ -81,16 +69,22 @@ impl<'a> Launcher<'a> {
                 "KCSAN sees no race between CPUs that take turns; give --accel mttcg",
             );
         }
+        let setup = GuestSetup::new(kernel, machine)?;
+        if let Some(part) = setup.inexact_part().filter(|_| machine.icount) {
+            warn_of_inexact_run(part);
+        }
+        let shows_its_boot = machine.cold_boot || machine.console || machine.gdb;
         Ok(Self {
             kernel,
             machine,
             log_dir,
             options,
             qemu: Chosen::new(machine, kernel.arch),
-            setup: GuestSetup::new(kernel, machine)?,
+            setup,
             accelerator,
             boots: AtomicUsize::new(0),
             cancelled: AtomicBool::new(false),
+            uses_snapshots: AtomicBool::new(!shows_its_boot),
         })
     }
 
@@ -121,18 +115,25 @@ impl<'a> Launcher<'a> {
     }
 
     /// Returns once the guest has proved which kernel it runs. The job is then under way.
-    pub(crate) fn boot(&self, shape: &Shape, added: &Files, task: Task) -> Result<Session<'_>> {
-        let attempt = |accel| {
-            let mut session = self.start(shape, added, task.clone(), accel)?;
-            let Some(death) = session.await_hello(self.boot_deadline(), |_| true)? else {
-                return Ok(session);
-            };
-            let never_started = death == Death::Hung && !session.is_in_the_kernel()?;
-            let error = session.obituary(death, &format!("{death} while booting"));
-            Err(match never_started {
-                true => error.context(NeverStarted),
-                false => error,
-            })
+    pub(crate) fn boot(
+        &self,
+        shape: &Shape,
+        added: &Files,
+        task: Task,
+        seed: u64,
+    ) -> Result<Session<'_>> {
+        let mut files = self.setup.files.clone();
+        files.extend(added);
+        let order = Order {
+            shape,
+            files,
+            task,
+            seed,
+        };
+        let attempt = |accel| match order.task {
+            // Under icount, a job that was sent would arrive in the host's time.
+            Task::Command(_) if accel != Accel::Icount => self.restore_or_boot(&order, accel),
+            _ => self.greeted(self.boot_with_job(&order, accel)?),
         };
         let session = match shape.virtual_time {
             true => attempt(Accel::Icount)?,
@@ -149,36 +150,22 @@ impl<'a> Launcher<'a> {
     pub(crate) fn watch_boot(
         &self,
         shape: &Shape,
+        seed: u64,
         patience: Duration,
         mut read: impl FnMut(&[u8]) -> bool,
     ) -> Result<(Session<'_>, Option<Death>)> {
-        let nothing = (Files::new(self.kernel.arch), Task::Commands(Vec::new()));
-        let mut session = self.start(shape, &nothing.0, nothing.1, self.accel())?;
+        let order = Order {
+            shape,
+            files: self.setup.files.clone(),
+            task: Task::Nothing,
+            seed,
+        };
+        let mut session = self.boot_with_job(&order, self.accel())?;
         let death = session.await_hello(self.boot_deadline() + patience, &mut read)?;
         if matches!(death, None | Some(Death::Storm)) {
             session.catch_up(read)?;
         }
         Ok((session, death))
-    }
-
-    fn start(&self, shape: &Shape, added: &Files, task: Task, accel: Accel) -> Result<Session<'_>> {
-        let mut files = self.setup.files.clone();
-        files.extend(added);
-        let (job, devices) = self.setup.equip(task, &files)?;
-        let initrd = initramfs::pack(&files, &job, self.memory(shape))?;
-        let number = self.boots.fetch_add(1, Ordering::Relaxed) + 1;
-        let logs = self.log_dir.map(|dir| dir.join(format!("boot-{number}")));
-        let setting = Setting {
-            kernel: self.kernel,
-            machine: self.machine,
-            cancelled: &self.cancelled,
-        };
-        Session::start(
-            self.spec(shape, accel, devices),
-            &initrd,
-            setting,
-            logs.as_deref(),
-        )
     }
 
     fn verify_size(&self, hello: &Hello, shape: &Shape) -> Result<()> {
@@ -225,7 +212,8 @@ impl<'a> Launcher<'a> {
         }
     }
 
-    fn spec(&self, shape: &Shape, accel: Accel, devices: Devices) -> Spec {
+    fn spec(&self, order: &Order, accel: Accel, devices: Devices) -> Spec {
+        let shape = order.shape;
         // The serial port is slow, so by default it gets only warnings and worse.
         let level = if self.machine.console { 7 } else { 5 };
         let mut boot_args = vec![format!(
@@ -238,6 +226,7 @@ impl<'a> Launcher<'a> {
             kernel: self.kernel.image.clone(),
             boot_args,
             accel,
+            seed: order.seed,
             kernel_options: self.options.clone().unwrap_or_default(),
             devices,
             cpus: self.cpus(shape),
@@ -245,6 +234,13 @@ impl<'a> Launcher<'a> {
             gdb_socket: None,
         }
     }
+}
+
+/// Under `--icount`, for whatever reaches the guest in the host's own time.
+pub(crate) fn warn_of_inexact_run(cause: &str) {
+    progress::warn_once(format_args!(
+        "{cause} depends on the host's timing, so the same seed may not give the same run"
+    ));
 }
 
 fn verify(hello: &Hello, identity: Option<&str>) -> Result<()> {
