@@ -4,6 +4,7 @@ mod kallsyms;
 mod maps;
 pub(crate) mod thread;
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 
@@ -27,6 +28,17 @@ pub(crate) fn stat(directory: &str, field: usize) -> Option<String> {
     // The name comes before, and may hold anything.
     let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
     Some(after_name.split_whitespace().nth(field - 3)?.into())
+}
+
+/// The parent of each process.
+pub(crate) fn parents() -> BTreeMap<u32, u32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    pids.filter_map(|pid| Some((pid, parent(pid)?))).collect()
+}
+
+pub(crate) fn parent(pid: u32) -> Option<u32> {
+    stat(&format!("/proc/{pid}"), 4)?.parse().ok()
 }
 
 /// Whether our thread ids are those that tracepoints give.

@@ -88,7 +88,7 @@ impl Existing {
 /// Which of these processes started which, with parents ahead of their children.
 pub(super) fn descents(pids: &BTreeSet<u32>) -> Vec<Descendant> {
     let descent = |&pid: &u32| {
-        let parent = machine::stat(&format!("/proc/{pid}"), 4)?.parse().ok()?;
+        let parent = machine::parent(pid)?;
         pids.contains(&parent).then_some((pid, parent))
     };
     let parents = FxHashMap::from_iter(pids.iter().filter_map(descent));

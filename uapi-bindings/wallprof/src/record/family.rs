@@ -3,7 +3,7 @@
 //! A server stops its workers in its own way, so a process is signalled only once its parent has
 //! gone without it, or is slow to go.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
@@ -52,25 +52,36 @@ pub(super) fn end(command: u32, recorded: &[u32]) {
 impl Family {
     fn add(&mut self, pids: impl Iterator<Item = u32>) {
         for pid in pids {
-            if let Ok(handle) = watch_process(pid) {
-                self.0.entry(pid).or_insert(Member {
-                    handle,
-                    is_signalled: false,
-                });
+            if !self.0.contains_key(&pid)
+                && let Ok(handle) = watch_process(pid)
+            {
+                self.0.insert(
+                    pid,
+                    Member {
+                        handle,
+                        is_signalled: false,
+                    },
+                );
             }
         }
     }
 
     /// What a process starts after its signal is its own clean-up, and is left alone.
     fn signal(&mut self, only_orphans: bool) {
-        let has_parent = |pid: u32| {
-            let parent = machine::stat(&format!("/proc/{pid}"), 4).and_then(|it| it.parse().ok());
-            parent.is_some_and(|parent| self.0.contains_key(&parent))
-        };
         let waiting = self.0.iter().filter(|(_, member)| !member.is_signalled);
-        let waiting = waiting.map(|(&pid, _)| pid);
-        for pid in Vec::from_iter(waiting.filter(|&pid| !only_orphans || !has_parent(pid))) {
-            self.add(perfclock::descendants(pid).into_iter().map(|it| it.pid));
+        let mut due = BTreeSet::from_iter(waiting.map(|(&pid, _)| pid));
+        if due.is_empty() {
+            return;
+        }
+        let parents = machine::parents();
+        let has_parent = |pid: &u32| parents.get(pid).is_some_and(|it| self.0.contains_key(it));
+        due.retain(|pid| !only_orphans || !has_parent(pid));
+        let descends = |&pid: &u32| {
+            let line = std::iter::successors(Some(pid), |it| parents.get(it).copied());
+            line.take(parents.len()).any(|it| due.contains(&it))
+        };
+        self.add(parents.keys().copied().filter(descends));
+        for pid in due {
             if let Some(member) = self.0.get_mut(&pid) {
                 let _ = pidfd_send_signal(&member.handle, Signal::TERM);
                 member.is_signalled = true;

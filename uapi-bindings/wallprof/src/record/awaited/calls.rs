@@ -216,9 +216,7 @@ fn children(thread: Thread, wanted: i32) -> Option<String> {
     let list = thread::text(thread, "children");
     let listed = list.map(|it| Vec::from_iter(it.split_whitespace().flat_map(str::parse::<u32>)));
     // A kernel may lack that list. Then a child that is named can still be found in our own namespace.
-    let is_child = |&pid: &u32| {
-        crate::machine::stat(&format!("/proc/{pid}"), 4) == Some(thread.pid.to_string())
-    };
+    let is_child = |&pid: &u32| crate::machine::parent(pid) == Some(thread.pid);
     let mut pids =
         listed.unwrap_or_else(|| Vec::from_iter(u32::try_from(wanted).ok().filter(is_child)));
     pids.retain(|&pid| is_wanted(pid));
