@@ -116,16 +116,28 @@ impl Arch {
         }
     }
 
-    /// `get` takes a register's number in `asm/perf_regs.h`.
-    pub(crate) fn registers(self, get: impl Fn(u32) -> Option<u64>) -> Registers {
+    pub(crate) fn registers(self, sampled: perfclock::record::Registers) -> Registers {
+        /// Their numbers in `asm/perf_regs.h`, of which no sample has 12 to 15.
         const X86_64: [u32; 17] = [0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23, 8];
         let mut registers = Registers::UNKNOWN;
+        // Finding a register by its number is slow, and nearly all samples have all twenty.
+        if self == Self::X86_64
+            && sampled.values.len() == 20
+            && sampled.get(23) == sampled.values.get(19)
+        {
+            for (value, number) in registers.values.iter_mut().zip(X86_64) {
+                let place = if number < 16 { number } else { number - 4 };
+                *value = sampled.values.get(place as usize).unwrap_or(0);
+            }
+            registers.known = (1 << X86_64.len()) - 1;
+            return registers;
+        }
         for register in 0..=self.ip() {
             let number = match self {
                 Self::X86_64 => X86_64[usize::from(register)],
                 Self::Aarch64 => register.into(),
             };
-            registers.set(register, get(number));
+            registers.set(register, sampled.get(number));
         }
         registers
     }

@@ -2,6 +2,13 @@
 
 /// Decodes a name or a log line, spelling out what a terminal would obey or XML would refuse.
 pub(crate) fn printable(bytes: &[u8]) -> String {
+    // Nearly all names are so, and a test with no early exit takes many bytes at a time.
+    let is_plain = |all, byte| all & matches!(byte, b' '..=b'~');
+    if bytes.iter().copied().fold(true, is_plain)
+        && let Ok(text) = str::from_utf8(bytes)
+    {
+        return text.into();
+    }
     let mut text = String::with_capacity(bytes.len());
     for c in String::from_utf8_lossy(bytes).chars() {
         // These reorder the text around them, or break its line.
@@ -84,7 +91,9 @@ pub(crate) fn without_arguments(name: &str, kept: usize) -> String {
             }
             _ => {}
         }
-        text.extend(is_shown.then_some(c));
+        if is_shown {
+            text.push(c);
+        }
         last = c;
     }
     text

@@ -317,8 +317,7 @@ impl Replay {
             None => return clocks.map(|(time, clock)| Event::Clocks(time, clock)),
         };
         let space = self.tasks.space(self.tasks[thread].pid);
-        let resolved = self.resolver.resolve(sample, space);
-        let (sites, syscall) = (resolved.sites.to_vec(), resolved.syscall);
+        let syscall = self.resolver.resolve(sample, space);
         let position = charge.position.unwrap_or(charge.interval.start);
         let position = position.min(u64::MAX - charge.weight);
         let (tid, wait) = (self.tasks[thread].tid, details.and_then(|it| it.wait));
@@ -338,7 +337,7 @@ impl Replay {
             weight: share.end - share.start,
             interval,
             clocks,
-            stack: self.stacks.intern(&sites, &self.resolver),
+            stack: self.stacks.intern(self.resolver.stack(), &self.resolver),
         };
         Some(Event::Sample(sample, context))
     }

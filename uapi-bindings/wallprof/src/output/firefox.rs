@@ -7,6 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use fxprof_processed_profile as fx;
 use rustc_hash::{FxHashMap, FxHashSet};
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
@@ -32,6 +34,8 @@ struct Builder<'a> {
     profile: &'a Profile,
     out: fx::Profile,
     categories: [fx::CategoryHandle; State::ALL.len()],
+    /// By frame and depth of inlining.
+    labels: FxHashMap<(FrameId, usize), fx::StringHandle>,
 }
 
 /// All that is kept of a sample.
@@ -45,6 +49,55 @@ struct Sample {
 
 /// A JSON object whose members stay text. As values, the tables would take ten times the room.
 type Members<'a> = BTreeMap<&'a str, &'a RawValue>;
+
+/// The threads are nearly all of a profile, so their text is passed over only once.
+#[derive(Default)]
+struct Document<'a> {
+    members: Members<'a>,
+    threads: Vec<Members<'a>>,
+}
+
+impl<'a> Deserialize<'a> for Document<'a> {
+    fn deserialize<D: Deserializer<'a>>(text: D) -> Result<Self, D::Error> {
+        text.deserialize_map(Self::default())
+    }
+}
+
+impl<'a> Visitor<'a> for Document<'a> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("a profile")
+    }
+
+    fn visit_map<M: MapAccess<'a>>(mut self, mut map: M) -> Result<Self, M::Error> {
+        while let Some(key) = map.next_key()? {
+            match key {
+                "threads" => self.threads = map.next_value()?,
+                _ => _ = self.members.insert(key, map.next_value()?),
+            }
+        }
+        Ok(self)
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Tables<'a> {
+    frame_table: FrameTable<'a>,
+    func_table: Value,
+    string_array: Vec<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct FrameTable<'a> {
+    #[serde(flatten)]
+    unchanged: Members<'a>,
+    func: Vec<usize>,
+    line: Vec<Option<u32>>,
+    inline_depth: Vec<u32>,
+}
 
 pub(crate) fn write(replay: Replay, view: &View, out: &mut impl Write) -> Result<()> {
     let (mut threads, mut clocks) = (BTreeMap::<ThreadId, Vec<Sample>>::new(), None);
@@ -61,19 +114,18 @@ pub(crate) fn write(replay: Replay, view: &View, out: &mut impl Write) -> Result
     profile.warn();
     let text = serde_json::to_string(&build(&profile, threads, clocks))?;
 
-    let mut document: Members = serde_json::from_str(&text)?;
-    let changed = "a Firefox profile's tables have changed";
-    let threads = document.remove("threads").context(changed)?;
+    let Document { members, threads } = serde_json::from_str(&text)?;
     let stacks = &profile.replay.stacks;
     let frames = Vec::from_iter(stacks.frames.ids());
     write!(out, "{{")?;
-    write_members(&document, out)?;
+    write_members(&members, out)?;
     write!(out, "\"threads\":[")?;
-    for (index, mut thread) in (0..).zip(serde_json::from_str::<Vec<Members>>(threads.get())?) {
-        let tables = describe_frames(&mut thread, &frames, stacks).context(changed)?;
+    for (index, mut thread) in threads.into_iter().enumerate() {
+        let tables = describe_frames(&mut thread, &frames, stacks);
+        let tables = tables.context("a Firefox profile's tables have changed")?;
         write!(out, "{}{{", if index > 0 { "," } else { "" })?;
         write_members(&thread, out)?;
-        out.write_all(&tables.to_string().as_bytes()[1..])?;
+        out.write_all(&serde_json::to_vec(&tables)?[1..])?;
     }
     Ok(writeln!(out, "]}}")?)
 }
@@ -101,6 +153,7 @@ fn build(
     let mut builder = Builder {
         profile,
         categories: State::ALL.map(|state| fx.add_category(state.name(), colour(state))),
+        labels: FxHashMap::default(),
         out: fx,
     };
 
@@ -169,38 +222,43 @@ impl Builder<'_> {
         let mut labels = Vec::new();
         for place in stacks.places(stack) {
             let ids = stacks.ids_at(place);
-            let depths = (0..ids.len()).rev();
-            labels.extend(
-                (ids.iter().zip(depths)).map(|(id, depth)| format!("{} {depth}", id.index())),
-            );
+            for (&id, depth) in ids.iter().zip((0..ids.len()).rev()) {
+                let label = || self.out.intern_string(&format!("{} {depth}", id.index()));
+                labels.push(*self.labels.entry((id, depth)).or_insert_with(label));
+            }
         }
-        labels.resize(labels.len().max(1), "none 0".into());
-        let frame = |(depth, label): (usize, &String)| fx::FrameInfo {
-            frame: fx::Frame::Label(self.out.intern_string(label)),
+        if labels.is_empty() {
+            labels.push(self.out.intern_string("none 0"));
+        }
+        let frame = |(depth, label)| fx::FrameInfo {
+            frame: fx::Frame::Label(label),
             category_pair: match depth {
                 0 => self.categories[state as usize].into(),
                 _ => fx::CategoryHandle::OTHER.into(),
             },
             flags: fx::FrameFlags::empty(),
         };
-        let frames = Vec::from_iter(labels.iter().enumerate().rev().map(frame));
-        self.out.intern_stack_frames(thread, frames.into_iter())
+        let frames = labels.into_iter().enumerate().rev().map(frame);
+        self.out.intern_stack_frames(thread, frames)
     }
 }
 
 /// Takes out of a thread the tables for which the crate has no interface, and returns them with
 /// the functions, files, lines and inlining.
-fn describe_frames(thread: &mut Members, ids: &[FrameId], stacks: &Stacks) -> Option<Value> {
+fn describe_frames<'a>(
+    thread: &mut Members<'a>,
+    ids: &[FrameId],
+    stacks: &Stacks,
+) -> Option<Tables<'a>> {
     let mut table = |name| serde_json::from_str::<Members>(thread.remove(name)?.get()).ok();
-    let (frames, old_functions) = (table("frameTable")?, table("funcTable")?);
+    let (mut frames, old_functions) = (table("frameTable")?, table("funcTable")?);
     let column =
         |table: &Members, name| serde_json::from_str::<Vec<usize>>(table.get(name)?.get()).ok();
     let (labelled, labels) = (column(&frames, "func")?, column(&old_functions, "name")?);
-    let mut strings: Vec<String> =
-        serde_json::from_str(thread.remove("stringArray")?.get()).ok()?;
+    let old_strings: Vec<&str> = serde_json::from_str(thread.remove("stringArray")?.get()).ok()?;
     let (mut functions, mut names, mut files) = (FxHashMap::default(), Vec::new(), Vec::new());
     let (mut function_of, mut lines, mut depths) = (Vec::new(), Vec::new(), Vec::new());
-    let (old_strings, none) = (std::mem::take(&mut strings), Frame::named("[no stack]"));
+    let (mut strings, none) = (Vec::new(), Frame::named("[no stack]"));
     for label in labelled {
         let (index, depth) = old_strings[labels[label]].split_once(' ')?;
         let id = index.parse().ok().map(|index: usize| ids[index]);
@@ -220,8 +278,7 @@ fn describe_frames(thread: &mut Members, ids: &[FrameId], stacks: &Stacks) -> Op
     }
 
     let all = |value: Value| vec![value; names.len()];
-    let mut thread = json!({ "frameTable": frames });
-    thread["funcTable"] = json!({
+    let func_table = json!({
         "length": names.len(),
         "name": names,
         "fileName": files,
@@ -231,9 +288,15 @@ fn describe_frames(thread: &mut Members, ids: &[FrameId], stacks: &Stacks) -> Op
         "lineNumber": all(Value::Null),
         "columnNumber": all(Value::Null),
     });
-    thread["frameTable"]["func"] = function_of.into();
-    thread["frameTable"]["line"] = lines.into();
-    thread["frameTable"]["inlineDepth"] = depths.into();
-    thread["stringArray"] = strings.into();
-    Some(thread)
+    frames.retain(|&name, _| !matches!(name, "func" | "line" | "inlineDepth"));
+    Some(Tables {
+        frame_table: FrameTable {
+            unchanged: frames,
+            func: function_of,
+            line: lines,
+            inline_depth: depths,
+        },
+        func_table,
+        string_array: strings,
+    })
 }

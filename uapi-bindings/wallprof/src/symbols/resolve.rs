@@ -29,12 +29,6 @@ pub(crate) struct Options {
     pub(crate) no_inline: bool,
 }
 
-pub(crate) struct Resolved<'a> {
-    /// Innermost first. The mark of a flaw comes last.
-    pub(crate) sites: &'a [SiteId],
-    pub(crate) syscall: Option<Syscall>,
-}
-
 pub(crate) struct Resolver {
     arch: Arch,
     stack_size: u32,
@@ -127,7 +121,8 @@ impl Resolver {
             .variable_name(mapping, address)
     }
 
-    pub(crate) fn resolve(&mut self, sample: &Sample, space: &AddressSpace) -> Resolved<'_> {
+    /// Finds the sample's [`Resolver::stack`], and the system call that it is in.
+    pub(crate) fn resolve(&mut self, sample: &Sample, space: &AddressSpace) -> Option<Syscall> {
         self.stack.clear();
         // Nameless frames say nothing that one of them does not.
         let shown = if self.kernel_symbols.is_empty() {
@@ -136,10 +131,12 @@ impl Resolver {
             usize::MAX
         };
         for address in kernel_addresses(sample).take(shown) {
-            self.stack.push(self.sites.intern(Site::Kernel(address)));
+            self.stack.push(self.sites.in_kernel(address));
         }
-        let (root, syscall) = self.add_user_sites(sample, space);
-        let root = match sample.interval().and_then(|interval| interval.gap) {
+        let interval = sample.interval();
+        let number = interval.and_then(|it| Some(it.wait?.syscall?.number));
+        let (root, syscall) = self.add_user_sites(sample, number, space);
+        let root = match interval.and_then(|interval| interval.gap) {
             Some(Gap::Shed) => Some(Site::Mark(Flaw::Shed)),
             Some(Gap::Withheld) => Some(Site::Mark(Flaw::Withheld)),
             Some(Gap::Unreadable) if matches!(root, Some(Site::Mark(_))) => {
@@ -149,16 +146,19 @@ impl Resolver {
             _ => root,
         };
         self.stack.extend(root.map(|root| self.sites.intern(root)));
-        Resolved {
-            sites: &self.stack,
-            syscall,
-        }
+        syscall
+    }
+
+    /// Innermost first. The mark of a flaw comes last.
+    pub(crate) fn stack(&self) -> &[SiteId] {
+        &self.stack
     }
 
     /// Gives what stands above the outermost frame, unless that is the thread's first.
     fn add_user_sites(
         &mut self,
         sample: &Sample,
+        number: Option<u32>,
         space: &AddressSpace,
     ) -> (Option<Site>, Option<Syscall>) {
         let mut process = Process {
@@ -180,7 +180,7 @@ impl Resolver {
         } else if sampled.abi != u64::from(PERF_SAMPLE_REGS_ABI_64) {
             return (Some(Site::Note("[32-bit code]")), None);
         }
-        let registers = self.arch.registers(|number| sampled.get(number));
+        let registers = self.arch.registers(sampled);
         // Between two programs the registers are still the old one's, and its stack is gone.
         if stack.bytes.iter().all(|&byte| byte == 0) && process.is_in_exec(&registers) {
             return (Some(Site::Note("[exec]")), None);
@@ -192,8 +192,6 @@ impl Resolver {
             Ending::OutOfStack if copy_was_full => Some(Site::Mark(Flaw::Truncated)),
             Ending::OutOfStack | Ending::Lost => Some(Site::Mark(Flaw::Incomplete)),
         };
-        let call = sample.interval().and_then(|it| it.wait?.syscall);
-        let number = call.map(|call| call.number);
         (root, self.arch.syscall(number, &registers, stack.bytes))
     }
 

@@ -36,6 +36,8 @@ pub(super) enum Site {
 pub(super) struct Sites {
     ids: FxHashMap<Site, SiteId>,
     all: Vec<Site>,
+    /// By address, which is quicker to hash than a site.
+    in_kernel: FxHashMap<u64, SiteId>,
     /// By offset in the file and by whether that is a return address, so that processes share them.
     /// `None` for what cannot be a return address.
     rules: FxHashMap<(BinaryId, u64, bool), Option<(SiteId, Rule)>>,
@@ -45,6 +47,16 @@ pub(super) struct Sites {
 impl Sites {
     pub(super) fn intern(&mut self, site: Site) -> SiteId {
         intern(&mut self.ids, &mut self.all, site)
+    }
+
+    #[inline]
+    pub(super) fn in_kernel(&mut self, address: u64) -> SiteId {
+        if let Some(&id) = self.in_kernel.get(&address) {
+            return id;
+        }
+        let id = self.intern(Site::Kernel(address));
+        self.in_kernel.insert(address, id);
+        id
     }
 
     pub(super) fn get(&self, id: SiteId) -> Site {

@@ -38,7 +38,7 @@ impl SymbolTable {
         for elf in files {
             table.add(elf);
         }
-        table.sorted.sort_unstable_by_key(|symbol| symbol.start);
+        table.sorted = in_order(table.sorted);
         table
     }
 
@@ -168,9 +168,50 @@ impl SymbolTable {
     }
 }
 
+/// A radix sort, which for so many takes a fifth of the work of comparing them.
+fn in_order(mut symbols: Vec<Symbol>) -> Vec<Symbol> {
+    const BITS: u32 = 10;
+    let first = symbols.first().map_or(0, |it| it.start);
+    let varying = symbols.iter().fold(0, |bits, it| bits | (it.start ^ first));
+    let mut spare = symbols.clone();
+    for shift in (0..u64::BITS - varying.leading_zeros()).step_by(BITS as usize) {
+        let digit = |symbol: &Symbol| (symbol.start >> shift) as usize % (1 << BITS);
+        let mut places = [0; 1 << BITS];
+        symbols.iter().for_each(|symbol| places[digit(symbol)] += 1);
+        let mut before = 0;
+        for place in &mut places {
+            before += std::mem::replace(place, before);
+        }
+        for symbol in &symbols {
+            let place = &mut places[digit(symbol)];
+            spare[*place] = *symbol;
+            *place += 1;
+        }
+        std::mem::swap(&mut symbols, &mut spare);
+    }
+    symbols
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn symbols_are_put_in_order_of_any_addresses() {
+        let mut starts = [u64::MAX, 1 << 40, 1025, 7, 1024, 0, 7];
+        let symbols = starts.map(|start| Symbol {
+            start,
+            table: 0,
+            index: 0,
+        });
+        starts.sort_unstable();
+        assert!(
+            in_order(symbols.into())
+                .iter()
+                .map(|it| it.start)
+                .eq(starts)
+        );
+    }
 
     #[test]
     fn the_plainest_alias_wins_and_gaps_have_no_name() {

@@ -129,7 +129,18 @@ impl Step {
     ) -> Result<(), Missing> {
         let cfa = self.cfa.get(registers, None, stack)?;
         let ip = self.ip.get(registers, Some(cfa), stack)?;
-        for &(register, value) in &self.saved {
+        let mut others = &self.saved[..];
+        // Nearly all are saved so. No register then depends on another, and one pass is enough.
+        let is_plain = |it: &(_, Value)| matches!(it.1, Value::AtCfa(_)) && it.0 != arch.sp();
+        let all_plain = others.iter().all(is_plain);
+        while all_plain && let [(register, Value::AtCfa(offset)), ref rest @ ..] = *others {
+            match stack.read(cfa.wrapping_add_signed(offset)) {
+                Err(Missing::Memory(address)) if address < stack.start => {}
+                word => registers.set(register, word.ok()),
+            }
+            others = rest;
+        }
+        for &(register, value) in others {
             let value = match value.get(registers, Some(cfa), stack) {
                 // Compilers leave a register's rule in force after the epilogue has popped it.
                 Err(Missing::Memory(address)) if address < stack.start => registers.get(register),
@@ -138,7 +149,7 @@ impl Step {
             restored.set(register, value);
         }
         registers.set(arch.sp(), Some(cfa));
-        for &(register, _) in &self.saved {
+        for &(register, _) in others {
             registers.set(register, restored.get(register));
         }
         registers.set(arch.ip(), Some(arch.code_address(ip)));
