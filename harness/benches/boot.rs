@@ -42,7 +42,7 @@ struct Args {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Part {
-    /// `run -- true` beside bare QEMU
+    /// `run -- true`, restored and booted, beside bare QEMU, and the cost of one more test
     Boot,
     /// The default suite, warm
     Suite,
@@ -75,7 +75,12 @@ fn main() -> Result<()> {
     time(&mut harness(&["run", "true"]))?;
 
     if wanted(Part::Boot) {
-        beside_bare_qemu(&mut harness(&["run", "true"]), image, args.rounds)?;
+        let runs = [&["run", "--cold-boot", "true"][..], &["run", "true"]].map(harness);
+        beside_bare_qemu(runs, image, args.rounds)?;
+        let tests = |repeat| time(&mut harness(&["test", "--exec=true", "--jobs=1", repeat]));
+        let (one, more) = (tests("--repeat=1")?, tests("--repeat=51")?);
+        let each = (more - one) / 50.0;
+        println!("one test {one:.2} s, and each further one {each:.2} s");
     }
     if wanted(Part::Suite) {
         time(&mut harness(&["test"]))?;
@@ -96,7 +101,7 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn beside_bare_qemu(harness: &mut Command, kernel: PathBuf, rounds: u32) -> Result<()> {
+fn beside_bare_qemu(mut runs: [Command; 2], kernel: PathBuf, rounds: u32) -> Result<()> {
     let initrd = tempfile::NamedTempFile::new()?;
     let busybox = fs::read("/bin/busybox").context("this needs Debian's busybox-static")?;
     let entry = cpio::NewcBuilder::new("poweroff").mode(libc::S_IFREG | 0o755);
@@ -122,7 +127,7 @@ fn beside_bare_qemu(harness: &mut Command, kernel: PathBuf, rounds: u32) -> Resu
     bare.arg("-serial")
         .arg(format!("file:{}", console.path().display()));
 
-    let mut times = [Vec::new(), Vec::new()];
+    let mut times = [Vec::new(), Vec::new(), Vec::new()];
     for _ in 0..rounds {
         times[0].push(time(&mut bare)?);
         // QEMU exits with 0 after a panic too.
@@ -130,12 +135,12 @@ fn beside_bare_qemu(harness: &mut Command, kernel: PathBuf, rounds: u32) -> Resu
             fs::read_to_string(&console)?.contains("Power down"),
             "bare QEMU did not reach init"
         );
-        times[1].push(time(harness)?);
+        times[1].push(time(&mut runs[0])?);
+        times[2].push(time(&mut runs[1])?);
     }
-    let [bare, harness] = times.map(median);
-    let ratio = harness / bare;
+    let [bare, booted, restored] = times.map(median);
     println!(
-        "median of {rounds}: bare QEMU {bare:.2} s, `run -- true` {harness:.2} s, {ratio:.2}x"
+        "median of {rounds}: bare QEMU {bare:.2} s, `run -- true` booted {booted:.2} s, restored {restored:.2} s"
     );
     Ok(())
 }

@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <sys/timerfd.h>
 
-enum { ROUNDS = 100 };
+enum { ROUNDS = 5000 };
 
 static int timer;
 static pthread_barrier_t start;

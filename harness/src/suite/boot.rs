@@ -25,6 +25,8 @@ const BOOT_CHECK: &str = "boot::kernel_log_is_clean";
 const STALL: Duration = Duration::from_secs(1);
 /// How late a guest may be in saying that a test's aftermath is over.
 const SETTLING_SECONDS: u32 = 30;
+/// An oops often leaves a lock held, and the test has failed anyway. So it gets only this long to end.
+const AFTER_AN_OOPS: Duration = Duration::from_secs(5);
 const MAX_STALLED_ATTEMPTS: u32 = 3;
 
 /// Stops at the first error from `tell`.
@@ -257,12 +259,16 @@ fn watch(
         if printed.parser().is_flooded() {
             break (unjudged(run), None);
         }
-        let turn = match session.next(Some(deadline))? {
+        let end = (session.oopsed()).map_or(deadline, |at| deadline.min(at + AFTER_AN_OOPS));
+        let turn = match session.poll()? {
             // A command that never stops printing has a deadline too.
-            Turn::Said(Event::Stdout(_) | Event::Stderr(_)) if session.is_past(deadline) => {
+            None | Some(Turn::Said(Event::Stdout(_) | Event::Stderr(_)))
+                if session.is_past(end) =>
+            {
                 Turn::Died(Death::Hung)
             }
-            turn => turn,
+            Some(turn) => turn,
+            None => continue,
         };
         if let Turn::Said(Event::Stdout(bytes) | Event::Stderr(bytes)) = &turn {
             tap::keep_end(&mut output, &String::from_utf8_lossy(bytes));
@@ -302,6 +308,7 @@ fn watch(
 fn died(session: &mut Session, run: &Run, death: Death) -> Result<CheckResult> {
     let post_mortem = session.post_mortem(death)?;
     let message = match (death, &post_mortem.tasks) {
+        (Death::Hung, _) if session.oopsed().is_some() => "it did not end after the oops".into(),
         (Death::Hung, Some(_)) => format!("the check did not end within {:?}", run.deadline),
         (Death::Hung, None) => format!("{death}: no answer within {:?}", run.deadline),
         _ => format!("{death} during the check"),

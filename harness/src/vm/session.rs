@@ -36,6 +36,8 @@ const CONSOLE_LINES: usize = 80;
 /// How long a guest that has missed its deadline gets to list its tasks.
 const LAST_WORDS: Duration = Duration::from_secs(2);
 
+const TAINT_DIE: u64 = 1 << 7;
+
 /// What came of waiting for the guest.
 pub(crate) enum Turn {
     Said(Event),
@@ -93,6 +95,8 @@ pub(crate) struct Session<'a> {
     log: KernelLog,
     /// Whether a report has been accepted in this boot, which accounts for a taint.
     excused: bool,
+    /// When the kernel had an oops that was not accepted.
+    oopsed: Option<Duration>,
     /// Whether a storm of reports has been told of.
     stormed: bool,
     symbols: OnceCell<Symbols>,
@@ -137,6 +141,7 @@ impl<'a> Session<'a> {
             hello: None,
             log: KernelLog::default(),
             excused: false,
+            oopsed: None,
             stormed: false,
             symbols: OnceCell::new(),
             console: Vec::new(),
@@ -258,6 +263,11 @@ impl<'a> Session<'a> {
         self.log.report.is_some()
     }
 
+    /// When the kernel had an oops that was not accepted, by [`Self::now`].
+    pub(crate) fn oopsed(&self) -> Option<Duration> {
+        self.oopsed
+    }
+
     /// Kernel text with the file and line of each place that it names, where those are known.
     pub(crate) fn annotate(&self, text: &str) -> String {
         let lines: Vec<_> = text
@@ -345,7 +355,10 @@ impl<'a> Session<'a> {
                 }
             }
             Event::Tainted(_) if self.excused => {}
-            Event::Tainted(bits) => self.log.taint(bits),
+            Event::Tainted(bits) => {
+                self.oopsed = self.oopsed.or((bits & TAINT_DIE != 0).then(|| self.now()));
+                self.log.taint(bits);
+            }
             Event::LockdepOff => self.log.lockdep_is_off(self.excused),
             Event::Broken(why) => return Err(anyhow!(why).context(Fault::Guest)),
             event => return Ok(Some(event)),

@@ -310,19 +310,15 @@ impl Vm {
         Ok(cpu::parse_words(&dump))
     }
 
-    /// Whether gdb is connected.
-    pub fn has_debugger(&mut self) -> Result<bool> {
-        let devices = self.execute("query-chardev", &json!({}))?;
-        let mut devices = devices.as_array().into_iter().flatten();
-        let gdb = devices.find(|device| device["label"] == "gdb");
-        let state = gdb.and_then(|gdb| gdb["filename"].as_str());
-        Ok(state.is_some_and(|state| !state.starts_with("disconnected:")))
-    }
-
     /// Waits a moment, and drops whatever the guest has said.
     pub fn ignore_guest(&mut self) -> Result<()> {
         self.unseen.clear();
         self.listen(TICK).map(drop)
+    }
+
+    /// Whether QEMU has ended as it does when it is asked to.
+    pub fn has_quit(&mut self) -> bool {
+        matches!(self.child.try_wait(), Ok(Some(status)) if status.success())
     }
 
     /// Lets QEMU end by itself, and so finish its files.

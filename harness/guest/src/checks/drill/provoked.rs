@@ -8,7 +8,8 @@ checks! {
     provokes_a_warn: [OnlyWhenNamed],
     provokes_a_bug: [OnlyWhenNamed],
     provokes_an_oops: [OnlyWhenNamed],
-    provokes_lockdep: [OnlyWhenNamed],
+    // The lock stays held, so each later switch is a report. In real time that can be a storm.
+    provokes_lockdep: [OnlyWhenNamed, VirtualTime],
     provokes_kasan: [OnlyWhenNamed],
     provokes_ubsan: [OnlyWhenNamed],
     provokes_a_call_of_user_memory: [OnlyWhenNamed],
