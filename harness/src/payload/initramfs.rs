@@ -6,13 +6,14 @@ use std::{
     io::{self, BufReader, BufWriter, Read, Write},
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::Path,
-    time::Duration,
+    time::UNIX_EPOCH,
 };
 
 use anyhow::{Context, Result, ensure};
 use cpio::NewcBuilder;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use perfclock_protocol::{CONFIG_PATH, OVERLAY_PATH, PROGRAM_PATH, SETUP_PATH, Setup, encode};
+use perfclock_qemu::VIRTUAL_EPOCH;
 
 use super::{Files, files::Source};
 
@@ -45,8 +46,8 @@ const MEMORY_PER_BYTE: u64 = 3;
 /// Every boot packs megabytes, which would take over a thousand system calls at the default size.
 const BUFFER_BYTES: usize = 256 << 10;
 
-/// `memory` is the guest's, in MiB. What has no date of its own gets `now`, the time since 1970.
-pub(crate) fn pack(files: &Files, setup: &Setup, memory: u32, now: Duration) -> Result<File> {
+/// `memory` is the guest's, in MiB. An archive for an exact run leaves the host's dates out.
+pub(crate) fn pack(files: &Files, setup: &Setup, memory: u32, is_exact: bool) -> Result<File> {
     let sizes = files.sources.values().filter_map(|source| match source {
         Source::Copy(path) => Some(path.metadata().ok()?.len()),
         Source::Link(_) => None,
@@ -58,11 +59,16 @@ pub(crate) fn pack(files: &Files, setup: &Setup, memory: u32, now: Duration) -> 
         (needed + 1).next_multiple_of(256)
     );
 
+    let now = match is_exact {
+        true => VIRTUAL_EPOCH,
+        false => UNIX_EPOCH.elapsed()?,
+    };
     let file = File::from(memfd_create("initramfs", MFdFlags::MFD_CLOEXEC)?);
     let mut archive = Archive {
         output: BufWriter::with_capacity(BUFFER_BYTES, file.try_clone()?),
         directories: BTreeSet::new(),
         now: now.as_secs().cast_signed(),
+        is_exact,
     };
     for dir in DIRECTORIES {
         archive.directory(Path::new(dir), None)?;
@@ -100,6 +106,7 @@ struct Archive {
     /// With the links, which may stand for directories.
     directories: BTreeSet<String>,
     now: i64,
+    is_exact: bool,
 }
 
 impl Archive {
@@ -139,15 +146,21 @@ impl Archive {
     /// Any user in the guest can read the copy, and run it if anyone can run the original.
     fn copy(&mut self, path: &Path, source: &Path) -> Result<()> {
         let metadata = source.metadata()?;
+        // A package's files have the same dates on every host, and Python's caches depend on them.
+        let is_packaged = metadata.is_file() && source.starts_with("/usr");
+        let modified = match self.is_exact && !is_packaged {
+            true => self.now,
+            false => metadata.mtime(),
+        };
         if metadata.is_dir() {
-            return self.directory(path, Some(metadata.mtime()));
+            return self.directory(path, Some(modified));
         }
         let mode = if metadata.mode() & 0o111 != 0 {
             0o755
         } else {
             0o644
         };
-        let entry = self.entry(path, libc::S_IFREG | mode, metadata.mtime())?;
+        let entry = self.entry(path, libc::S_IFREG | mode, modified)?;
         self.write(entry, metadata.len(), File::open(source)?)
     }
 }

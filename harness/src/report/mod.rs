@@ -13,7 +13,7 @@ use std::{
     io::{self, IsTerminal, Write},
     mem,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -49,7 +49,10 @@ impl Rerun {
     fn line(&self, result: &CheckResult) -> String {
         let mut words = vec![self.program.clone(), "test".into()];
         if result.is_a_check() {
-            words.extend([result.test_name(), "--seed", &result.seed.to_string()].map(Into::into));
+            words.push(result.test_name().into());
+        }
+        if result.is_a_check() || result.name.starts_with("boot::") {
+            words.extend(["--seed".into(), result.seed.to_string().into()]);
         }
         shell_line(words.iter().chain(&self.flags))
     }
@@ -64,6 +67,8 @@ struct Documents {
     unwritten: Mutex<Vec<(PathBuf, Sink, Render)>>,
     rerun: Rerun,
     ledger: Ledger,
+    /// With `--repeat`, the runs so far of the test whose rate is still to be shown.
+    runs: Mutex<Option<Vec<CheckResult>>>,
 }
 
 impl Documents {
@@ -81,6 +86,16 @@ impl Documents {
     /// The run has an error to tell already.
     fn cut_short(&self, why: &str) {
         let _ = self.write(&self.ledger.cut_short(why));
+        let _ = io::stderr().write_all(self.take_rates(false).as_bytes());
+    }
+
+    fn runs(&self) -> MutexGuard<'_, Option<Vec<CheckResult>>> {
+        self.runs.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn take_rates(&self, colour: bool) -> String {
+        let runs = self.runs().as_mut().map(mem::take).unwrap_or_default();
+        terminal::rates(&runs, colour)
     }
 }
 
@@ -91,8 +106,6 @@ pub(crate) struct Reporter {
     /// Standard output, unless a format has taken that.
     terminal: Box<dyn Write>,
     colour: bool,
-    /// With `--repeat`, the runs so far of the test whose rate is still to be shown.
-    runs: Option<Vec<CheckResult>>,
     artifacts: Option<PathBuf>,
 }
 
@@ -136,6 +149,7 @@ impl Reporter {
             unwritten: outputs.into(),
             rerun,
             ledger: Ledger::default(),
+            runs: repeats.then(Vec::new).into(),
         });
         let shared = Arc::clone(&documents);
         Ok(Self {
@@ -144,7 +158,6 @@ impl Reporter {
             tracefile,
             terminal,
             colour: is_terminal && std::env::var_os("NO_COLOR").is_none(),
-            runs: repeats.then(Vec::new),
             artifacts: wanted.artifacts.clone(),
         })
     }
@@ -168,11 +181,16 @@ impl Reporter {
 
     /// Of a repeated test, only the first failure of each name is shown whole.
     pub(crate) fn show(&mut self, result: &CheckResult) -> Result<()> {
-        let last = self.runs.as_deref().and_then(<[_]>::last);
-        if last.is_some_and(|last| last.test_name() != result.test_name()) {
+        let is_other = |run: &CheckResult| run.test_name() != result.test_name();
+        if self.documents.runs().iter().flatten().take(1).any(is_other) {
             self.show_rates()?;
         }
-        if let Some(runs) = self.runs.as_mut().filter(|_| result.is_a_check()) {
+        if let Some(runs) = self
+            .documents
+            .runs()
+            .as_mut()
+            .filter(|_| result.is_a_check())
+        {
             let fails_alike =
                 |run: &CheckResult| run.failure().is_some() && run.name == result.name;
             let is_news = result.failure().is_some() && !runs.iter().any(fails_alike);
@@ -189,8 +207,7 @@ impl Reporter {
     }
 
     fn show_rates(&mut self) -> Result<()> {
-        let runs = self.runs.as_mut().map(mem::take).unwrap_or_default();
-        self.print(&terminal::rates(&runs, self.colour))
+        self.print(&self.documents.take_rates(self.colour))
     }
 
     pub(crate) fn show_coverage(&mut self, coverage: &Coverage) -> Result<()> {

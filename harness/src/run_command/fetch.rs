@@ -96,7 +96,12 @@ fn one(session: &mut Session, path: &Path, name: &Path, patience: Duration) -> R
                 deadline = session.now() + patience;
                 // After an error the rest is still read, or it would pass for the next file.
                 written = match piece {
-                    Piece::Node(node) => written.and_then(|()| draft.create(node)),
+                    Piece::Node(mut node) => {
+                        if session.has_a_fixed_date() {
+                            node.modified = node.modified.min(SystemTime::now());
+                        }
+                        written.and_then(|()| draft.create(node))
+                    }
                     Piece::Data(bytes) => written.and_then(|()| draft.append(&bytes)),
                     Piece::End(sent) => {
                         sent.map_err(anyhow::Error::msg).and(written)?;

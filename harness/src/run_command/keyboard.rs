@@ -17,7 +17,7 @@ use nix::{
 };
 use perfclock_protocol::{ByteBuf, Request};
 
-use crate::vm::{Requests, warn_of_inexact_run};
+use crate::vm::Requests;
 
 /// The key that ends a shell whatever state its guest is in, and its name.
 const ESCAPE: u8 = 0x1d;
@@ -41,7 +41,7 @@ pub(super) struct Input {
 impl Input {
     /// A pipe is read one piece at a time, so that neither side buffers what the command does not
     /// read. A terminal is always read, so that the escape key is seen.
-    pub(super) fn forward(requests: Requests, is_terminal: bool, is_exact: bool) -> Self {
+    pub(super) fn forward(requests: Requests, is_terminal: bool) -> Self {
         let (taken, acknowledgements) = mpsc::channel();
         let escaped = Arc::new(AtomicBool::new(false));
         let pressed = escaped.clone();
@@ -51,9 +51,6 @@ impl Input {
                 let length = io::stdin().read(&mut buffer).unwrap_or(0);
                 if is_terminal && buffer[..length].contains(&ESCAPE) {
                     break pressed.store(true, Ordering::Relaxed);
-                }
-                if is_exact {
-                    warn_of_inexact_run("standard input");
                 }
                 requests.send(&Request::Input(ByteBuf::from(&buffer[..length])));
                 if length == 0 || !is_terminal && acknowledgements.recv().is_err() {

@@ -67,6 +67,9 @@ pub(crate) fn execute(
         takes_input: (interactive || !at_terminal) && !keyboard::is_at_its_end(),
         ..command_at(None, argv)
     };
+    if spec.takes_input && target.machine.icount {
+        warn_of_inexact_run("standard input");
+    }
     let (nothing, task) = (Files::new(kernel.arch), Task::Command(spec.clone()));
     let mut session = launcher.boot(&Shape::default(), &nothing, task, seed)?;
     if spec.terminal.is_some() {
@@ -78,7 +81,7 @@ pub(crate) fn execute(
     let mut relay = Relay {
         input: spec
             .takes_input
-            .then(|| Input::forward(session.requests.clone(), at_terminal, target.machine.icount)),
+            .then(|| Input::forward(session.requests.clone(), at_terminal)),
         session: &mut session,
         terminal: spec.terminal,
         reported: false,

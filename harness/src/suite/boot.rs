@@ -61,16 +61,25 @@ pub(super) fn run(
         tell(Update::Booted(session.hello().version.clone()))?;
         let log = session.take_log();
         if log.report.is_some() {
-            let mut booted = CheckResult::new(BOOT_CHECK, 0, Verdict::Pass);
+            let mut booted = CheckResult::new(BOOT_CHECK, first.seed, Verdict::Pass);
             file_log(&mut booted, &log);
-            tell(Update::BootFailed(booted.into()))?;
+            tell(Update::BootFailed(first.place, booted.into()))?;
         }
         tell(Update::Accepted(log.accepted))?;
 
         while let [run, rest @ ..] = remaining {
             let printed = announce(run, tell)?;
-            let (cases, mut whole, flooded) =
-                watch(&mut session, run, &boot.files, &printed, &mut aftermath)?;
+            let (mut whole, status) = watch(&mut session, run, &boot.files, &printed)?;
+            // A later stall excuses nothing.
+            let stall = session.take_longest_stall();
+            if status.is_some() {
+                aftermath(&mut session, &mut whole)?;
+            }
+            let flooded = printed.parser().is_flooded();
+            let cases = match run.action {
+                Action::Check => Vec::new(),
+                _ => printed.judge(&mut whole, status),
+            };
             let log = session.take_log();
             file_log(&mut whole, &log);
             let cut_short = flooded || whole.post_mortem.is_some();
@@ -78,7 +87,6 @@ pub(super) fn run(
             let spent = log.report.is_some() || !log.accepted.is_empty() || cut_short;
             let mut results = together(cases, whole);
 
-            let stall = session.take_longest_stall();
             if stall >= STALL
                 && !virtual_time
                 && !cut_short
@@ -241,15 +249,13 @@ fn a_stall_could_explain(results: &[CheckResult], log: &KernelLog) -> bool {
         && log.report.as_ref().is_none_or(is_watchdog)
 }
 
-/// The results that a command printed, the verdict on the whole run, and whether the command was
-/// left running because it printed too many.
+/// The verdict so far on the whole run, and the status of a command that has ended.
 fn watch(
     session: &mut Session,
     run: &Run,
     files: &Files,
     printed: &Printed,
-    aftermath: Aftermath,
-) -> Result<(Vec<CheckResult>, CheckResult, bool)> {
+) -> Result<(CheckResult, Option<u8>)> {
     session.take_longest_stall();
     session.forget_console();
     let started = Instant::now();
@@ -293,16 +299,8 @@ fn watch(
         }
     };
     whole.seconds = started.elapsed().as_secs_f64();
-    if let Action::Check = run.action {
-        return Ok((Vec::new(), whole, false));
-    }
-    if status.is_some() {
-        aftermath(session, &mut whole)?;
-    }
-    whole.output = output;
-    let flooded = printed.parser().is_flooded();
-    let cases = printed.judge(&mut whole, status);
-    Ok((cases, whole, flooded))
+    whole.output += &output;
+    Ok((whole, status))
 }
 
 fn died(session: &mut Session, run: &Run, death: Death) -> Result<CheckResult> {

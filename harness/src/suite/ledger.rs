@@ -61,7 +61,7 @@ impl Ledger {
     pub(crate) fn cut_short(&self, why: &str) -> Report {
         let (mut entries, mut why) = (self.entries(), why.to_owned());
         for (place, (mut whole, printed)) in mem::take(&mut entries.running) {
-            why += &format!("\n{} was running", whole.name);
+            why += &format!("\n{} was running, with seed {}", whole.name, whole.seed);
             (entries.results).insert(place, printed.judge(&mut whole, None));
         }
         drop(entries);

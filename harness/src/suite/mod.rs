@@ -161,8 +161,8 @@ impl<'a> Suite<'a> {
 enum Update {
     /// The kernel's version.
     Booted(String),
-    /// The verdict on a boot log that has a report.
-    BootFailed(Box<CheckResult>),
+    /// The place of a boot's first test, and the verdict on its log, which has a report.
+    BootFailed(usize, Box<CheckResult>),
     /// A test's place, its result with no verdict yet, and where its cases will gather.
     Started(usize, Box<CheckResult>, ledger::Printed),
     Accepted(BTreeSet<String>),
@@ -207,12 +207,13 @@ fn carry_out(
         total,
         show,
         shown: 0,
+        first_bad_boot: total,
         fail_fast: options.fail_fast,
     };
     let jobs = options.jobs(launcher.machine).min(plan.boots.len());
     let (seats, queue) = (Seats::new(jobs), Mutex::new(plan.boots.iter()));
     let next_boot = || Some((seats.take()?, queue.lock().ok()?.next()?));
-    let flow = thread::scope(|scope| {
+    thread::scope(|scope| {
         let (sender, updates) = mpsc::channel();
         for _ in 0..(jobs * GUESTS_PER_SEAT).min(plan.boots.len()) {
             let sender = sender.clone();
@@ -226,14 +227,15 @@ fn carry_out(
             });
         }
         drop(sender);
-        let mut flows = updates.iter().map(|update| gatherer.take(update?));
+        // The first places may be skips, which no guest tells of.
+        let first = gatherer.show_next();
+        let later = updates.iter().map(|update| gatherer.take(update?));
+        let mut flows = std::iter::once(first).chain(later);
         let last = flows.find(|flow| !matches!(flow, Ok(ControlFlow::Continue(()))));
         launcher.cancel();
-        last.unwrap_or(Ok(ControlFlow::Continue(())))
+        last.transpose().map(drop)
     })?;
-    if flow.is_continue() {
-        let _ = gatherer.show_up_to(total + 1)?;
-    }
+    gatherer.finish()?;
     Ok(ledger.report())
 }
 
@@ -247,6 +249,8 @@ struct Gatherer<'a, Show> {
     show: Show,
     /// How many places have been shown.
     shown: usize,
+    /// The first place whose boot had a report, or else `total`.
+    first_bad_boot: usize,
     fail_fast: bool,
 }
 
@@ -258,9 +262,11 @@ impl<Show: FnMut(&CheckResult) -> Result<()>> Gatherer<'_, Show> {
                 entries.about.kernel = Some(version);
                 entries.about.accelerator = self.launcher.accel().to_string();
             }
-            Update::BootFailed(result) => {
-                entries.results.entry(self.total).or_insert(vec![*result]);
+            Update::BootFailed(place, result) if place < self.first_bad_boot => {
+                self.first_bad_boot = place;
+                entries.results.insert(self.total, vec![*result]);
             }
+            Update::BootFailed(..) => {}
             Update::Started(place, whole, printed) => {
                 let done = entries.results.len().min(self.total);
                 self.step
@@ -275,23 +281,39 @@ impl<Show: FnMut(&CheckResult) -> Result<()>> Gatherer<'_, Show> {
             }
         }
         drop(entries);
-        self.show_up_to(self.total)
+        self.show_next()
     }
 
     /// Showing can block, so it gets a copy and leaves the ledger free.
-    fn show_up_to(&mut self, end: usize) -> Result<ControlFlow<()>> {
-        while self.shown < end {
+    fn show_next(&mut self) -> Result<ControlFlow<()>> {
+        while self.shown < self.total {
             let Some(results) = self.ledger.entries().results.get(&self.shown).cloned() else {
                 break;
             };
             results.iter().try_for_each(&mut self.show)?;
             self.shown += 1;
-            if self.fail_fast && results.iter().any(|result| result.failure().is_some()) {
-                // Which of the later tests have ended is up to the host.
-                self.ledger.entries().results.split_off(&self.shown);
+            let failed = results.iter().any(|result| result.failure().is_some());
+            if self.fail_fast && (failed || self.first_bad_boot < self.shown) {
                 return Ok(ControlFlow::Break(()));
             }
         }
         Ok(ControlFlow::Continue(()))
+    }
+
+    /// Drops what `--fail-fast` has not come to, since the host decides how much of that has
+    /// ended, and shows the verdict on the boot log.
+    fn finish(&mut self) -> Result<()> {
+        let mut later = self.ledger.entries().results.split_off(&self.shown);
+        if let Some(boot) = later
+            .remove(&self.total)
+            .filter(|_| self.first_bad_boot < self.shown)
+        {
+            self.ledger
+                .entries()
+                .results
+                .insert(self.total, boot.clone());
+            boot.iter().try_for_each(&mut self.show)?;
+        }
+        Ok(())
     }
 }

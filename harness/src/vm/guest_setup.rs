@@ -74,14 +74,6 @@ pub(super) struct Order<'a> {
     pub seed: u64,
 }
 
-/// The time of day for a guest, since 1970.
-pub(super) fn date(accel: Accel) -> Result<Duration> {
-    match accel {
-        Accel::Icount => Ok(VIRTUAL_EPOCH),
-        _ => Ok(UNIX_EPOCH.elapsed()?),
-    }
-}
-
 /// Less than the longest tick. Steps of the golden ratio spread consecutive seeds evenly over that.
 fn delay(seed: u64) -> Duration {
     Duration::from_nanos(seed.wrapping_mul(6_180_339) % 10_000_000)
@@ -279,18 +271,18 @@ impl<'a> GuestSetup<'a> {
             true => entropy[..8].copy_from_slice(&order.seed.to_le_bytes()),
             false => File::open("/dev/urandom")?.read_exact(&mut entropy)?,
         }
+        let (delay, date) = match is_exact {
+            true => (delay(order.seed), VIRTUAL_EPOCH),
+            false => (Duration::ZERO, UNIX_EPOCH.elapsed()?),
+        };
         let environment = self.environment(order, is_exact)?.into_iter();
         Ok(Job {
             environment: environment
                 .map(|(name, value)| (bytes(name), bytes(value)))
                 .collect(),
             shares,
-            delay: if is_exact {
-                delay(order.seed)
-            } else {
-                Duration::ZERO
-            },
-            date: date(accel)?,
+            delay,
+            date,
             entropy,
             task: order.task.clone(),
         })

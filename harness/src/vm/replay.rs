@@ -47,7 +47,7 @@ impl Recording {
     }
 }
 
-/// Returns when gdb has left. Asking QEMU's monitor about that would hang it during a step back.
+/// Returns when gdb has left. QEMU would not say so.
 fn relay(gdb: UnixStream, qemu: UnixStream) -> io::Result<u64> {
     thread::scope(|scope| {
         scope.spawn(|| io::copy(&mut &qemu, &mut &gdb));

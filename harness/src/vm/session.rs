@@ -233,6 +233,11 @@ impl<'a> Session<'a> {
         Ok(self.qemu.vm.pause()?.iter().any(|cpu| cpu.pc >> 63 == 1))
     }
 
+    /// Whether the guest's date has nothing to do with the host's.
+    pub(crate) fn has_a_fixed_date(&self) -> bool {
+        self.setting.machine.icount
+    }
+
     pub(crate) fn hello(&self) -> &Hello {
         self.hello
             .as_ref()

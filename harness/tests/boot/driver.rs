@@ -179,8 +179,11 @@ pub(crate) fn qemu_of(harness: &Child) -> Pid {
 pub(crate) fn debug(harness: &mut Child, commands: &[&str]) -> String {
     let line = read_until(harness.stderr.as_mut().unwrap(), "Waiting for: gdb");
     let words = shell_words::split(line.strip_prefix("Waiting for: ").unwrap()).unwrap();
-    let mut gdb = Command::new(&words[0]);
-    gdb.args(&words[1..]).arg("-batch");
+    // A replay that has lost its way never stops.
+    let mut gdb = Command::new("timeout");
+    gdb.args(["--signal=KILL", "400"])
+        .args(&words)
+        .arg("-batch");
     gdb.args(commands.iter().flat_map(|command| ["-ex", command]));
     let said = gdb.output().unwrap();
     String::from_utf8_lossy(&[said.stdout, said.stderr].concat()).into()

@@ -1,8 +1,10 @@
 //! Under `--icount` one seed gives one run, and `--repeat` hunts for the seeds that fail.
 
-use std::{io::Write, process::Stdio, thread, time::Duration};
+use std::{fs, io::Write, process::Stdio, thread, time::Duration};
 
-use crate::driver::{finish, harness, read_until, script, wait};
+use nix::sys::signal::{Signal, kill};
+
+use crate::driver::{finish, harness, pid, read_until, script, wait};
 
 /// Prints an interleaving, random numbers, addresses, the date, and the time to the nanosecond.
 const FINGERPRINT: &str = "for i in 1 2 3; do
@@ -39,7 +41,7 @@ fn checks_in_virtual_time_measure_the_same_twice() {
     let measure = || {
         let results = finish(harness(&[
             "test",
-            "wallclock::spin_30_sleep_70_reads_30_70",
+            "wallclock::switch_costs_a_third_of_what_task_clock_adds",
             "--json",
         ]))
         .exits(0)
@@ -113,4 +115,43 @@ fn gdb_goes_back_from_a_panic_to_the_write_before_it() {
     );
     assert!(said.contains(" in proc_doulongvec_minmax"), "{said}");
     wait(child).exits(1).complains("sysrq triggered crash");
+}
+
+#[test]
+fn no_date_of_the_hosts_gets_in_and_none_of_the_guests_gets_out() {
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join("old"), "").unwrap();
+    let flags = ["--icount", "--add", "old", "--fetch", "new"];
+    let mut command = script(&flags, "date -r old +%Y; touch new");
+    command.current_dir(&dir);
+    assert_eq!(finish(command).exits(0).stdout, "2035\n");
+    let fetched = dir.path().join("new").metadata().unwrap();
+    assert!(fetched.modified().unwrap().elapsed().is_ok());
+}
+
+#[test]
+fn a_hunt_stops_at_a_report_of_the_boot_and_names_its_seed() {
+    let flags = [
+        "--report-pattern=Linux version",
+        "--seed=5",
+        "--repeat=9",
+        "--fail-fast",
+    ];
+    let command = harness(&[&["test", "--json", "--exec=true"], &flags[..]].concat());
+    let finished = finish(command).exits(1);
+    assert_eq!(
+        finished.verdicts(),
+        ["pass exec::true", "fail boot::kernel_log_is_clean"]
+    );
+    finished.complains("test --seed 5 ");
+}
+
+#[test]
+fn a_hunt_that_is_interrupted_prints_the_seeds_so_far() {
+    let test = "--exec=case $PERFCLOCK_SEED in 4) echo LA\\ST >/dev/console; sleep 999;; [13]) false;; esac";
+    let flags = ["test", "--console", "--repeat=9", test];
+    let mut child = harness(&flags).spawn().unwrap();
+    read_until(child.stderr.as_mut().unwrap(), "LAST");
+    kill(pid(&child), Signal::SIGINT).unwrap();
+    wait(child).complains("2 of 3 runs, with seeds 1, 3");
 }

@@ -12,12 +12,8 @@ use crate::{
     payload::initramfs,
     progress,
     vm::{
-        Death, Session,
-        accelerator::NeverStarted,
-        guest_setup::{self, Order},
-        replay::Recording,
-        session::Setting,
-        snapshots::Slot,
+        Death, Session, accelerator::NeverStarted, guest_setup::Order, replay::Recording,
+        session::Setting, snapshots::Slot,
     },
 };
 
@@ -97,8 +93,8 @@ impl Launcher<'_> {
     }
 
     fn pack(&self, order: &Order, job: Option<Job>, accel: Accel) -> Result<File> {
-        let (setup, now) = (self.setup.for_init(job), guest_setup::date(accel)?);
-        initramfs::pack(&order.files, &setup, self.memory(order.shape), now)
+        let (setup, memory) = (self.setup.for_init(job), self.memory(order.shape));
+        initramfs::pack(&order.files, &setup, memory, accel == Accel::Icount)
     }
 
     pub(super) fn greeted<'s>(&self, mut session: Session<'s>) -> Result<Session<'s>> {
