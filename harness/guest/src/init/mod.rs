@@ -61,7 +61,11 @@ fn serve(channel: &'static Channel, setup: Setup) -> Result<()> {
         system::install_tools()?;
         system::install_config("/boot".as_ref())?;
     }
-    setup.job.iter().try_for_each(prepare_for)?;
+    match &setup.job {
+        Some(job) => prepare_for(job)?,
+        // The kernel patches itself at its first entropy, which is slow. So let that be saved too.
+        None => system::reseed([0; 32])?,
+    }
     let log = KernelLog::follow(channel)?;
     channel.send(&Event::Hello(system::describe()?));
     let job = setup.job.map_or_else(|| await_job(channel), Ok)?;
