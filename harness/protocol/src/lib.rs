@@ -151,7 +151,7 @@ pub struct TerminalSize {
 pub enum Request {
     /// For a guest whose [`Setup`] has no job. It answers with [`Event::Started`].
     Start(Job),
-    /// Asks for [`Event::Alive`].
+    /// Asks for the kernel log so far, and then [`Event::Alive`].
     Ping,
     /// Asks for [`Event::Tasks`].
     DescribeTasks,

@@ -5,6 +5,7 @@ use std::{
     ffi::OsString,
     num::NonZero,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::{Result, bail, ensure};
@@ -206,6 +207,18 @@ pub(super) struct SuiteFlags {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=MAX_REPEAT))]
     repeat: u32,
 
+    /// A command of yours that is still running then, with no kernel report, passes
+    #[arg(long, value_name = "SECONDS", conflicts_with = "timeout", value_parser = value_parser!(u32).range(1..))]
+    survive: Option<u32>,
+
+    /// Copy all that your commands print to standard error, as it comes
+    #[arg(long)]
+    live: bool,
+
+    /// Run only this part of the tests, such as 2/4, for a CI service's parallel jobs
+    #[arg(long, value_name = "I/N")]
+    shard: Option<suite::Shard>,
+
     /// Tests to run at once [default: 2, or 1 on a host with one CPU]
     #[arg(long, short, value_name = "N")]
     jobs: Option<NonZero<usize>>,
@@ -366,6 +379,11 @@ impl SuiteFlags {
             user_tests: self.user_tests.into(),
             seed: self.seed.seed,
             fail_fast: false,
+            survive: self
+                .survive
+                .map(|seconds| Duration::from_secs(seconds.into())),
+            live: self.live,
+            shard: self.shard.unwrap_or(suite::Shard::WHOLE),
             repeat: self.repeat,
             jobs: self.jobs,
             log_dir,
@@ -426,6 +444,7 @@ impl From<ReportFlags> for Outputs {
 pub(super) fn rerun(matches: &ArgMatches) -> Rerun {
     let mut flags = Vec::new();
     let kept = UserTestFlags::augment_args(TargetFlags::augment_args(clap::Command::new("")));
+    let kept = kept.arg(clap::Arg::new("survive").long("survive"));
     for flag in kept.get_arguments() {
         let id = flag.get_id().as_str();
         let typed = matches.value_source(id) == Some(ValueSource::CommandLine);

@@ -10,13 +10,12 @@ use super::{
     ledger::Printed,
     plan::{Action, Boot, Run},
     seats::Seat,
-    tap,
+    watch::{died, unjudged, watch},
 };
 use crate::{
-    payload::{Files, kselftest},
     progress,
     target::Profile,
-    vm::{Death, KernelLog, Launcher, Session, Turn},
+    vm::{KernelLog, Launcher, Session, Turn},
 };
 
 /// The name under which a bug report from before the first check is filed.
@@ -25,8 +24,6 @@ const BOOT_CHECK: &str = "boot::kernel_log_is_clean";
 const STALL: Duration = Duration::from_secs(1);
 /// How late a guest may be in saying that a test's aftermath is over.
 const SETTLING_SECONDS: u32 = 30;
-/// An oops often leaves a lock held, and the test has failed anyway. So it gets only this long to end.
-const AFTER_AN_OOPS: Duration = Duration::from_secs(5);
 const MAX_STALLED_ATTEMPTS: u32 = 3;
 
 /// Stops at the first error from `tell`.
@@ -82,7 +79,7 @@ pub(super) fn run(
             };
             let log = session.take_log();
             file_log(&mut whole, &log);
-            let cut_short = flooded || whole.post_mortem.is_some();
+            let cut_short = flooded || whole.was_ended || whole.post_mortem.is_some();
             // After a report, WARN_ONCE and lockdep stay silent, so the kernel is spent.
             let spent = log.report.is_some() || !log.accepted.is_empty() || cut_short;
             let mut results = together(cases, whole);
@@ -129,19 +126,19 @@ fn await_settling(
     launcher: &Launcher,
 ) -> Result<()> {
     let deadline = session.now() + AFTERMATH + launcher.deadline(SETTLING_SECONDS);
-    match session.next(Some(deadline))? {
-        Turn::Said(Event::Settled) => {}
-        Turn::Said(event) => return Err(Session::out_of_turn(&event)),
-        Turn::Died(death) => {
-            whole.verdict = Verdict::Fail(Failure::new(format!("{death} just after the test")));
-            whole.post_mortem = Some(session.post_mortem(death)?);
+    loop {
+        match session.next(Some(deadline))? {
+            Turn::Said(Event::Settled) => return Ok(()),
+            // A command that was taken for endless has ended just as its guest was asked.
+            Turn::Said(Event::Alive) => {}
+            Turn::Said(event) => return Err(Session::out_of_turn(&event)),
+            Turn::Died(death) => {
+                whole.verdict = Verdict::Fail(Failure::new(format!("{death} just after the test")));
+                whole.post_mortem = Some(session.post_mortem(death)?);
+                return Ok(());
+            }
         }
     }
-    Ok(())
-}
-
-fn unjudged(run: &Run) -> CheckResult {
-    CheckResult::new(&run.name, run.seed, Verdict::Pass)
 }
 
 fn announce(run: &Run, tell: &impl Fn(Update) -> Result<()>) -> Result<Printed> {
@@ -247,74 +244,6 @@ fn a_stall_could_explain(results: &[CheckResult], log: &KernelLog) -> bool {
     };
     results.iter().any(|result| result.failure().is_some())
         && log.report.as_ref().is_none_or(is_watchdog)
-}
-
-/// The verdict so far on the whole run, and the status of a command that has ended.
-fn watch(
-    session: &mut Session,
-    run: &Run,
-    files: &Files,
-    printed: &Printed,
-) -> Result<(CheckResult, Option<u8>)> {
-    session.take_longest_stall();
-    session.forget_console();
-    let started = Instant::now();
-    let deadline = session.now() + run.deadline;
-    let mut output = String::new();
-    let (mut whole, status) = loop {
-        if printed.parser().is_flooded() {
-            break (unjudged(run), None);
-        }
-        let end = (session.oopsed()).map_or(deadline, |at| deadline.min(at + AFTER_AN_OOPS));
-        let turn = match session.poll()? {
-            // A command that never stops printing has a deadline too.
-            None | Some(Turn::Said(Event::Stdout(_) | Event::Stderr(_)))
-                if session.is_past(end) =>
-            {
-                Turn::Died(Death::Hung)
-            }
-            Some(turn) => turn,
-            None => continue,
-        };
-        if let Turn::Said(Event::Stdout(bytes) | Event::Stderr(bytes)) = &turn {
-            tap::keep_end(&mut output, &String::from_utf8_lossy(bytes));
-        }
-        match turn {
-            Turn::Said(Event::CheckFinished(findings)) => {
-                break (CheckResult::found(&run.name, run.seed, findings), None);
-            }
-            Turn::Said(Event::Stdout(bytes)) => printed.parser().feed(&bytes),
-            Turn::Said(Event::Stderr(bytes)) => printed.parser().remark(&bytes),
-            Turn::Said(Event::Reaping) => {}
-            Turn::Said(Event::Exited(status)) if kselftest::is_xfail(status, files)? => {
-                let mut whole = unjudged(run);
-                whole.notes.push(format!(
-                    "the kernel's runner takes status {status} for an expected failure"
-                ));
-                break (whole, Some(0));
-            }
-            Turn::Said(Event::Exited(status)) => break (unjudged(run), Some(status)),
-            Turn::Said(event) => return Err(Session::out_of_turn(&event)),
-            Turn::Died(death) => break (died(session, run, death)?, None),
-        }
-    };
-    whole.seconds = started.elapsed().as_secs_f64();
-    whole.output += &output;
-    Ok((whole, status))
-}
-
-fn died(session: &mut Session, run: &Run, death: Death) -> Result<CheckResult> {
-    let post_mortem = session.post_mortem(death)?;
-    let message = match (death, &post_mortem.tasks) {
-        (Death::Hung, _) if session.oopsed().is_some() => "it did not end after the oops".into(),
-        (Death::Hung, Some(_)) => format!("the check did not end within {:?}", run.deadline),
-        (Death::Hung, None) => format!("{death}: no answer within {:?}", run.deadline),
-        _ => format!("{death} during the check"),
-    };
-    Ok(CheckResult {
-        post_mortem: Some(post_mortem),
-        ..CheckResult::new(&run.name, run.seed, Verdict::Fail(Failure::new(message)))
-    })
 }
 
 /// A bug report in the log fails the check, whatever it thought itself.

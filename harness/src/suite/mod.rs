@@ -4,6 +4,7 @@ mod boot;
 mod counters;
 mod expected;
 mod ledger;
+mod live;
 pub(crate) mod mutant;
 mod plan;
 mod results;
@@ -11,6 +12,7 @@ mod seats;
 mod select;
 mod tap;
 mod user_tests;
+mod watch;
 
 use std::{
     collections::BTreeSet,
@@ -19,7 +21,7 @@ use std::{
     path::PathBuf,
     sync::{Mutex, mpsc},
     thread,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
@@ -28,6 +30,7 @@ pub(crate) use ledger::Ledger;
 use perfclock_protocol::CheckInfo;
 pub(crate) use results::{CheckResult, Report, Totals, Verdict};
 use seats::{GUESTS_PER_SEAT, Seats};
+pub(crate) use select::Shard;
 pub(crate) use user_tests::Wanted;
 
 use crate::{
@@ -48,6 +51,11 @@ pub(crate) struct Options {
     pub seed: u64,
     pub repeat: u32,
     pub fail_fast: bool,
+    /// A command that is still running after this long has passed.
+    pub survive: Option<Duration>,
+    /// Whether to show all that commands print, as it comes.
+    pub live: bool,
+    pub shard: Shard,
     pub jobs: Option<NonZero<usize>>,
     /// Where to keep each boot's logs.
     pub log_dir: Option<PathBuf>,
@@ -62,6 +70,9 @@ impl Options {
             seed: DEFAULT_SEED,
             repeat: 1,
             fail_fast: false,
+            survive: None,
+            live: false,
+            shard: Shard::WHOLE,
             jobs: None,
             log_dir: None,
         }
@@ -89,7 +100,9 @@ impl<'a> Suite<'a> {
         let (mut programs, fragments) = options.user_tests.programs(target)?;
         let mut checks = Vec::new();
         if options.user_tests.is_empty() {
-            checks = select::select(program::catalogue()?, &options.filters)?;
+            checks = options
+                .shard
+                .of(select::select(program::catalogue()?, &options.filters)?)?;
         } else if options.user_tests.kunit.is_empty() {
             programs = select::select_user_tests(programs, &options.filters)?;
         }
@@ -115,7 +128,8 @@ impl<'a> Suite<'a> {
         kernel: impl FnOnce() -> Result<Kernel>,
     ) -> Result<Vec<String>> {
         let user_tests = match self.options.user_tests.kunit.is_empty() {
-            true => self.programs.clone(),
+            true if self.programs.is_empty() => Vec::new(),
+            true => self.options.shard.of(self.programs.clone())?,
             false => self.user_tests(&Launcher::new(&kernel()?, machine, None)?)?,
         };
         let ours = self.checks.iter().map(|check| check.name.clone());
@@ -130,7 +144,8 @@ impl<'a> Suite<'a> {
             self.options.user_tests.suites(launcher)?,
         ]
         .concat();
-        select::select_user_tests(all, &self.options.filters)
+        let options = self.options;
+        (options.shard).of(select::select_user_tests(all, &options.filters)?)
     }
 
     /// Runs the tests, and prints nothing but progress.

@@ -8,6 +8,7 @@ use perfclock_qemu::Arch;
 
 use super::{
     CheckResult, Options, Verdict,
+    live::Shown,
     user_tests::{Start, Test},
 };
 use crate::{
@@ -38,6 +39,9 @@ pub(super) struct Run {
     pub name: String,
     pub seed: u64,
     pub deadline: Duration,
+    /// Whether still running at the deadline is a pass.
+    pub is_endless: bool,
+    pub shown: Shown,
     pub action: Action,
 }
 
@@ -84,6 +88,8 @@ pub(super) fn plan(checks: &[CheckInfo], launcher: &Launcher, options: &Options)
                         name: check.name.clone(),
                         seed,
                         deadline: launcher.chosen_deadline().unwrap_or(deadline),
+                        is_endless: false,
+                        shown: Shown::Nothing,
                         action: Action::Check,
                     });
                 }
@@ -105,13 +111,21 @@ pub(super) fn plan_user_tests(tests: &[Test], launcher: &Launcher, options: &Opt
             }
             Start::Boot(shape) => (shape.clone(), &nothing, Action::Boot),
         };
+        let survive = options
+            .survive
+            .filter(|_| matches!(action, Action::Command(_)));
         let run = Run {
             place,
             name: test.name.clone(),
             seed: options.seed.wrapping_add(round),
-            deadline: launcher
-                .chosen_deadline()
+            deadline: (survive.or(launcher.chosen_deadline()))
                 .unwrap_or(launcher.deadline(test.seconds)),
+            is_endless: survive.is_some(),
+            shown: match (options.live, options.repeat) {
+                (true, _) => Shown::Everything,
+                (false, 1) => Shown::Cases,
+                (false, _) => Shown::Nothing,
+            },
             action,
         };
         Boot {

@@ -48,6 +48,9 @@ pub(crate) struct CheckResult {
     /// The command was not found, which is no fault of the kernel's.
     #[serde(skip)]
     pub could_not_start: bool,
+    /// `--survive` ended the command.
+    #[serde(skip)]
+    pub was_ended: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -115,6 +118,7 @@ impl CheckResult {
             post_mortem: None,
             test: None,
             could_not_start: false,
+            was_ended: false,
         }
     }
 

@@ -1,6 +1,8 @@
 //! Which checks a list of filters means.
 
-use anyhow::{Result, ensure};
+use std::str::FromStr;
+
+use anyhow::{Context, Result, ensure};
 use perfclock_protocol::{CheckInfo, Need};
 
 use super::user_tests::Test;
@@ -44,6 +46,44 @@ pub(super) fn select_user_tests(mut tests: Vec<Test>, filters: &[String]) -> Res
     let chosen = select(tests.iter().map(entry).collect(), filters)?;
     tests.retain(|test| chosen.iter().any(|check| check.name == test.name));
     Ok(tests)
+}
+
+/// One of several parts of the tests, which together are all of them.
+#[derive(Clone, Copy)]
+pub(crate) struct Shard {
+    /// From 1.
+    number: usize,
+    count: usize,
+}
+
+impl Shard {
+    pub(crate) const WHOLE: Self = Self {
+        number: 1,
+        count: 1,
+    };
+
+    /// Neighbours go to different shards, since they often take as long as each other.
+    pub(super) fn of<T>(self, tests: Vec<T>) -> Result<Vec<T>> {
+        let (Self { number, count }, total) = (self, tests.len());
+        ensure!(
+            number <= total,
+            "shard {number}/{count} has none of the {total} tests; use fewer shards"
+        );
+        Ok(tests.into_iter().skip(number - 1).step_by(count).collect())
+    }
+}
+
+impl FromStr for Shard {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let numbers = text.split_once('/');
+        let numbers = numbers.and_then(|(a, b)| a.parse().ok().zip(b.parse().ok()));
+        let (number, count) = numbers
+            .filter(|&(number, count)| (1..=count).contains(&number))
+            .context("give one from 1/N to N/N, such as 2/4")?;
+        Ok(Self { number, count })
+    }
 }
 
 #[cfg(test)]
@@ -91,5 +131,15 @@ mod tests {
                 .to_string()
                 .contains("`typo`")
         );
+    }
+
+    #[test]
+    fn the_shards_together_have_each_test_once() {
+        let shard = |text: &str| text.parse::<Shard>()?.of(vec![1, 2, 3, 4, 5]);
+        let parts = ["1/3", "2/3", "3/3"].map(|text| shard(text).unwrap());
+        assert_eq!(parts, [vec![1, 4], vec![2, 5], vec![3]]);
+        for wrong in ["0/3", "4/3", "1/0", "2", "6/6"] {
+            assert!(shard(wrong).is_err(), "{wrong}");
+        }
     }
 }

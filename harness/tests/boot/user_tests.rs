@@ -2,7 +2,9 @@
 
 use std::process::Command;
 
-use crate::driver::{IMAGE, finish, harness, text};
+use nix::sys::signal::{Signal, kill};
+
+use crate::driver::{IMAGE, finish, harness, pid, read_until, text, wait};
 
 fn test(commands: &[&str], flags: &[&str]) -> Command {
     let mut command = harness(&["test", "--json"]);
@@ -118,4 +120,42 @@ fn a_collection_of_selftests_is_built_and_its_cases_are_results() {
     finish(harness(&["test", "--kselftest", "none-such"]))
         .exits(2)
         .complains("selftests/none-such");
+}
+
+#[test]
+fn an_endless_test_passes_if_the_kernel_survives_and_ends_at_a_report() {
+    let commands = ["printf '1..2\\nok 1 a\\n'; while :; do :; done", "false"];
+    let finished = finish(test(&commands, &["--survive", "2"])).exits(1);
+    let verdicts: Vec<_> = finished
+        .results()
+        .iter()
+        .map(|it| it["verdict"].clone())
+        .collect();
+    assert_eq!(verdicts, ["pass", "fail"]);
+    finished
+        .complains("still running after 2s")
+        .complains("--survive 2");
+
+    let report = "echo 512 >/proc/sys/kernel/tainted; echo news >/dev/kmsg; while :; do :; done";
+    finish(test(&[report], &["--survive", "9999"]))
+        .exits(1)
+        .complains("the kernel reported");
+}
+
+#[test]
+fn a_long_tests_cases_appear_as_they_come_and_with_live_all_its_output() {
+    let line = "echo pro\\se; echo ok 1 ear\\ly; sleep 9999";
+    for (flags, first) in [(&[][..], "| ok 1 early"), (&["--live"], "| prose")] {
+        let mut child = test(&[line], flags).spawn().unwrap();
+        let shown = read_until(child.stderr.as_mut().unwrap(), " | ");
+        kill(pid(&child), Signal::SIGTERM).unwrap();
+        wait(child);
+        assert!(shown.ends_with(first), "{shown}");
+    }
+}
+
+#[test]
+fn a_shard_runs_its_part_of_the_tests() {
+    let finished = finish(test(&[": a", ": b", ": c"], &["--shard", "1/2"])).exits(0);
+    assert_eq!(finished.verdicts(), ["pass exec::: a", "pass exec::: c"]);
 }

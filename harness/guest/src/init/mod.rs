@@ -71,7 +71,7 @@ fn serve(channel: &'static Channel, setup: Setup) -> Result<()> {
     let job = setup.job.map_or_else(|| await_job(channel), Ok)?;
 
     let (input_sender, input) = mpsc::channel();
-    thread::spawn(move || answer_requests(channel, &input_sender));
+    thread::spawn(move || answer_requests(channel, log, &input_sender));
     match &job.task {
         Task::Checks { runs, virtual_time } => {
             return checks::run_all(channel, log, &job.environment, runs, *virtual_time);
@@ -113,12 +113,15 @@ fn prepare_for(job: &Job) -> Result<()> {
     mounts::mount_shares(&job.shares)
 }
 
-fn answer_requests(channel: &Channel, input: &Sender<ByteBuf>) {
+fn answer_requests(channel: &Channel, log: &KernelLog, input: &Sender<ByteBuf>) {
     processes::favour_this_thread();
     while let Ok(request) = channel.receive() {
         match request {
             Request::Start(_) => {}
-            Request::Ping => channel.send(&Event::Alive),
+            Request::Ping => {
+                log.flush();
+                channel.send(&Event::Alive);
+            }
             Request::DescribeTasks => channel.send(&Event::Tasks(processes::describe())),
             Request::Input(bytes) => drop(input.send(bytes)),
             Request::Resize(size) => command::resize(size),

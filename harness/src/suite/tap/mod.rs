@@ -83,6 +83,13 @@ impl Case {
     }
 }
 
+/// Whether this line, taken alone, looks like a result at some level.
+pub(super) fn is_a_result(line: &[u8]) -> bool {
+    let line = line::plain(line);
+    let line = line.trim_start_matches([' ', '#']);
+    line.starts_with("ok ") || line.starts_with("not ok")
+}
+
 /// Appends `text`, and drops the start when there is too much.
 pub(super) fn keep_end(kept: &mut String, text: &str) {
     kept.push_str(text);

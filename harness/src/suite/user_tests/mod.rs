@@ -157,6 +157,7 @@ pub(super) fn judge(
             &path[usize::from(suite.is_some() && path.first().map(String::as_str) == suite)..];
         let verdict = match outcome {
             Outcome::OffPlan(_) if path.is_empty() && status == Some(SKIP_STATUS) => continue,
+            Outcome::OffPlan(_) if whole.was_ended => continue,
             Outcome::Pass => Verdict::Pass,
             Outcome::Skip(why) => Verdict::Skip(why),
             Outcome::Fail(why) | Outcome::BailOut(why) | Outcome::OffPlan(why) => {
