@@ -69,19 +69,21 @@ impl fmt::Display for Fault {
     }
 }
 
+/// Reports the error, and picks its status.
+pub(crate) fn of_error(error: &anyhow::Error) -> Exit {
+    let io_kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
+    if io_kind == Some(io::ErrorKind::BrokenPipe) {
+        return Exit::OUTPUT_CLOSED;
+    }
+    progress::error(format_args!("{error:#}"));
+    match error.downcast_ref::<Fault>() {
+        Some(Fault::Unbuildable) => Exit::UNTESTED,
+        Some(Fault::Guest) => Exit::FAILED,
+        None => Exit::TROUBLE,
+    }
+}
+
 /// Reports the error, if there is one, and picks the process's status.
 pub(crate) fn finish(result: anyhow::Result<Exit>, bisect: bool) -> ExitCode {
-    let exit = result.unwrap_or_else(|error| {
-        let io_kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
-        if io_kind == Some(io::ErrorKind::BrokenPipe) {
-            return Exit::OUTPUT_CLOSED;
-        }
-        progress::error(format_args!("{error:#}"));
-        match error.downcast_ref::<Fault>() {
-            Some(Fault::Unbuildable) => Exit::UNTESTED,
-            Some(Fault::Guest) => Exit::FAILED,
-            None => Exit::TROUBLE,
-        }
-    });
-    exit.code(bisect)
+    result.unwrap_or_else(|error| of_error(&error)).code(bisect)
 }

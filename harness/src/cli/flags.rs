@@ -79,6 +79,10 @@ pub(super) struct TargetFlags {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Kernel")]
 pub(super) struct BuildFlags {
+    /// Use the flags of [kernels.NAME] in perfclock.toml. `test` takes several, and prints a table
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    kernel: Vec<String>,
+
     /// Start from one of the supported `targets`; with `test`, also require the verdicts it expects
     #[arg(long, value_name = "NAME")]
     target: Option<String>,
@@ -445,7 +449,11 @@ pub(super) fn rerun(matches: &ArgMatches) -> Rerun {
     let mut flags = Vec::new();
     let kept = UserTestFlags::augment_args(TargetFlags::augment_args(clap::Command::new("")));
     let kept = kept.arg(clap::Arg::new("survive").long("survive"));
-    for flag in kept.get_arguments() {
+    // A named kernel's flags are among the others by now.
+    for flag in kept
+        .get_arguments()
+        .filter(|flag| flag.get_id() != "kernel")
+    {
         let id = flag.get_id().as_str();
         let typed = matches.value_source(id) == Some(ValueSource::CommandLine);
         for value in matches.get_raw(id).filter(|_| typed).into_iter().flatten() {

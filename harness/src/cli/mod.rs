@@ -2,24 +2,27 @@
 
 mod flags;
 mod host_files;
+mod project;
 mod series;
 
 use std::{
+    env,
     ffi::OsString,
     io::{self, Write},
     path::{Path, PathBuf},
     process::ExitCode,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
 use flags::{
     BuildFlags, ReportFlags, SeedFlag, SuiteFlags, TargetFlags, UserTestFlags, one_of, parse_size,
 };
 use perfclock_qemu::Arch;
+use project::Project;
 
 use crate::{
-    commands::{self, Goal, bench, clean, doctor, mutants, set_up, targets},
+    commands::{self, Goal, bench, clean, doctor, matrix, mutants, set_up, targets},
     exit::{self, Exit},
     host::interrupt,
     progress,
@@ -35,7 +38,7 @@ const EXPECTATIONS: [(&str, &str, Expectation); 2] = [
     ("same", "No verdict changes", Expectation::Same),
 ];
 
-/// Patch a Linux kernel, build it, boot it in QEMU and check perf's clocks.
+/// Test any Linux kernel patch: build it, boot it in QEMU, and run your tests or perfclock's checks.
 #[derive(clap::Parser)]
 #[command(
     name = "perfclock-harness",
@@ -194,21 +197,113 @@ pub(crate) fn run() -> ExitCode {
         Err(error) if !error.use_stderr() => error.exit(),
         Err(error) => {
             let _ = error.print();
-            return Exit::TROUBLE.code(std::env::args_os().any(|word| word == "--bisect"));
+            return Exit::TROUBLE.code(env::args_os().any(|word| word == "--bisect"));
         }
     };
-    let parse = || Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let cli = parse();
+    let cli = parse(&matches);
     progress::set_quiet(cli.quiet);
-    let (_, matches) = matches.subcommand().expect("a command is required");
-    let result = interrupt::install().and_then(|()| {
-        // Arguments that are wrong need nothing, and the command will say what is wrong.
-        if cli.set_up {
-            set_up::install(&parse().command.needs(matches).unwrap_or_default())?;
+    let result = interrupt::install().and_then(|()| match &with_the_project(matches)?[..] {
+        [(_, matches)] => {
+            let (command, matches) = prepare(matches)?;
+            command.run(matches, cli.keep_json.as_deref())
         }
-        cli.command.run(matches, cli.keep_json.as_deref())
+        kernels => test_each(kernels),
     });
     exit::finish(result, cli.bisect)
+}
+
+fn parse(matches: &ArgMatches) -> Cli {
+    Cli::from_arg_matches(matches).unwrap_or_else(|error| error.exit())
+}
+
+/// The command line with the flags of `perfclock.toml`, once for each kernel that it names.
+fn with_the_project(typed: ArgMatches) -> Result<Vec<(String, ArgMatches)>> {
+    let cli = Cli::command();
+    let (verb, flags) = typed.subcommand().expect("a command is required");
+    if !cli.find_subcommand(verb).is_some_and(project::applies_to) {
+        return Ok(vec![(String::new(), typed)]);
+    }
+    let names = flags.get_many::<String>("kernel").into_iter().flatten();
+    let mut names: Vec<_> = names.map(|name| Some(name.as_str())).collect();
+    let Some(project) = Project::find()? else {
+        ensure!(
+            names.is_empty(),
+            "--kernel names a table of perfclock.toml, and there is none here or above"
+        );
+        return Ok(vec![(String::new(), typed)]);
+    };
+    progress::info(format_args!("Using {}", project.path.display()));
+    names.resize(names.len().max(1), None);
+    let with_flags = |name: Option<&str>| {
+        let mut words: Vec<_> = env::args_os().collect();
+        let after_verb = words
+            .iter()
+            .skip(1)
+            .take_while(|word| *word != verb)
+            .count()
+            + 2;
+        let added = project.flags(&cli, (verb, flags), name)?;
+        words.splice(after_verb..after_verb, added.into_iter().map(Into::into));
+        let matches = cli.clone().try_get_matches_from(words).map_err(|error| {
+            let text = error.to_string();
+            anyhow!(
+                "{}",
+                text.trim_start_matches("error: ")
+                    .split("\n\n")
+                    .next()
+                    .unwrap_or_default()
+            )
+        })?;
+        anyhow::Ok((name.unwrap_or_default().into(), matches))
+    };
+    let all: Result<_> = names.into_iter().map(with_flags).collect();
+    all.with_context(|| format!("cannot use {}", project.path.display()))
+}
+
+/// Installs what the command needs, if asked to. Also returns the command's own part of `matches`.
+fn prepare(matches: &ArgMatches) -> Result<(Command, &ArgMatches)> {
+    let (cli, (_, own)) = (
+        parse(matches),
+        matches.subcommand().expect("a command is required"),
+    );
+    // Arguments that are wrong need nothing, and the command will say what is wrong.
+    if cli.set_up {
+        set_up::install(&parse(matches).command.needs(own).unwrap_or_default())?;
+    }
+    Ok((cli.command, own))
+}
+
+fn test_each(kernels: &[(String, ArgMatches)]) -> Result<Exit> {
+    let mut tests = Vec::new();
+    for (name, matches) in kernels {
+        let (command, matches) = prepare(matches)?;
+        let Command::Test {
+            list: false,
+            fail_fast,
+            suite,
+            target,
+            reports,
+        } = command
+        else {
+            bail!("only a run of `test` takes several kernels; give one --kernel");
+        };
+        ensure!(
+            Outputs::from(reports) == Outputs::default(),
+            "a report is of one kernel; run `test` for each --kernel, with a file for each"
+        );
+        tests.push(matrix::Column {
+            name: name.clone(),
+            target: target
+                .resolve()
+                .with_context(|| format!("for the kernel {name}"))?,
+            options: Options {
+                fail_fast,
+                ..suite.options(None)
+            },
+            rerun: flags::rerun(matches),
+        });
+    }
+    matrix::run(tests)
 }
 
 impl Command {
@@ -285,7 +380,7 @@ impl Command {
                     (target.build.profiles).extend(outputs.coverage.then_some(Profile::Coverage));
                     target
                 });
-                commands::test(target, &options, &outputs, flags::rerun(matches))
+                Ok(commands::test(target, &options, &outputs, flags::rerun(matches))?.0)
             }
             Self::Run { command, flags } => flags.execute(&command, false),
             Self::Shell(flags) => flags.execute(&["sh".into()], true),

@@ -3,6 +3,7 @@
 pub(crate) mod bench;
 pub(crate) mod clean;
 pub(crate) mod doctor;
+pub(crate) mod matrix;
 pub(crate) mod mutants;
 pub(crate) mod port;
 pub(crate) mod set_up;
@@ -24,7 +25,7 @@ use crate::{
         self, Outputs, Reporter, Rerun,
         comparison::{Comparison, Expectation},
     },
-    suite::{Expected, Options, Suite, Totals},
+    suite::{Expected, Options, Report, Suite, Totals},
     target::{Build, Target},
     target_table::TargetTable,
     vm::parallel_qemu,
@@ -70,7 +71,7 @@ pub(crate) fn test(
     options: &Options,
     outputs: &Outputs,
     rerun: Rerun,
-) -> Result<Exit> {
+) -> Result<(Exit, Report)> {
     let mut reporter = Reporter::open(outputs, rerun, options.repeat > 1)?;
     target
         .and_then(|target| test_and_report(&target, options, outputs, &mut reporter))
@@ -82,7 +83,7 @@ fn test_and_report(
     options: &Options,
     outputs: &Outputs,
     reporter: &mut Reporter,
-) -> Result<Exit> {
+) -> Result<(Exit, Report)> {
     let suite = Suite::prepare(options, target)?;
     let coverage = outputs
         .coverage
@@ -115,7 +116,7 @@ fn test_and_report(
         .filter(|_| options.user_tests.is_empty())
     else {
         reporter.finish(&report)?;
-        return Ok(Totals::of(&report.results).exit());
+        return Ok((Totals::of(&report.results).exit(), report));
     };
     let all = TargetTable::load()?;
     let row = all.row(row)?;
@@ -129,7 +130,7 @@ fn test_and_report(
     if row.unpatched && exit == Exit::PASSED {
         progress::info("That is as expected without the series.");
     }
-    Ok(exit)
+    Ok((exit, report))
 }
 
 pub(crate) fn compare(

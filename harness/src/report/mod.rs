@@ -30,6 +30,7 @@ use crate::{
 const JSON_VERSION: u32 = 1;
 
 /// Where each format goes. `-` is standard output.
+#[derive(Default, PartialEq)]
 pub(crate) struct Outputs {
     pub ktap: Option<PathBuf>,
     pub junit: Option<PathBuf>,

@@ -22,14 +22,10 @@ pub(super) fn by_name(results: &[CheckResult]) -> Vec<Vec<&CheckResult>> {
 /// The verdict that matters most among these runs, and what to say of them. A result that only
 /// some of a test's `total` runs have, such as a missed deadline, is still a share of them all.
 pub(super) fn describe<'a>(runs: &[&'a CheckResult], total: usize) -> (&'a Verdict, String) {
-    let weight = |verdict: &&Verdict| match verdict {
-        Verdict::Fail(_) => 3,
-        Verdict::Stalled(_) => 2,
-        Verdict::Pass => 1,
-        Verdict::Skip(_) => 0,
-    };
     let verdicts = runs.iter().map(|run| &run.verdict);
-    let worst = verdicts.max_by_key(weight).unwrap_or(&Verdict::Pass);
+    let worst = verdicts
+        .max_by_key(|verdict| verdict.gravity())
+        .unwrap_or(&Verdict::Pass);
     let alike = runs
         .iter()
         .filter(|run| run.verdict.label() == worst.label());

@@ -94,6 +94,16 @@ impl Report {
 }
 
 impl Verdict {
+    /// Of several verdicts on one test, the gravest stands.
+    pub(crate) fn gravity(&self) -> u8 {
+        match self {
+            Self::Skip(_) => 0,
+            Self::Pass => 1,
+            Self::Stalled(_) => 2,
+            Self::Fail(_) => 3,
+        }
+    }
+
     pub(crate) fn label(&self) -> &'static str {
         match self {
             Self::Pass => "PASS",

@@ -13,6 +13,7 @@ mod files;
 mod fresh;
 mod install;
 mod interactive;
+mod project;
 mod reports;
 mod run;
 mod shares;
