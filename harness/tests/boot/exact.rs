@@ -114,7 +114,7 @@ fn gdb_goes_back_from_a_panic_to_the_write_before_it() {
         ],
     );
     assert!(said.contains(" in proc_doulongvec_minmax"), "{said}");
-    wait(child).exits(1).complains("sysrq triggered crash");
+    wait(child).exits(1).complains("the kernel panicked");
 }
 
 #[test]
