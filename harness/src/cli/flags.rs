@@ -211,7 +211,7 @@ pub(super) struct SuiteFlags {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=MAX_REPEAT))]
     repeat: u32,
 
-    /// A command of yours that is still running then, with no kernel report, passes
+    /// Pass an --exec command that is still running after so long, with no kernel report
     #[arg(long, value_name = "SECONDS", conflicts_with = "timeout", value_parser = value_parser!(u32).range(1..))]
     survive: Option<u32>,
 
@@ -444,16 +444,15 @@ impl From<ReportFlags> for Outputs {
     }
 }
 
-/// Keeps the flags that chose the target and the user's tests, as they were typed.
-pub(super) fn rerun(matches: &ArgMatches) -> Rerun {
-    let mut flags = Vec::new();
+/// Keeps the flags that chose the target and the user's tests, as they were typed for `test`.
+pub(super) fn rerun(test: Option<&ArgMatches>, kernel: Option<&str>) -> Rerun {
+    let mut flags = Vec::from_iter(kernel.map(|name| format!("--kernel={name}").into()));
     let kept = UserTestFlags::augment_args(TargetFlags::augment_args(clap::Command::new("")));
     let kept = kept.arg(clap::Arg::new("survive").long("survive"));
-    // A named kernel's flags are among the others by now.
-    for flag in kept
+    let kept = kept
         .get_arguments()
-        .filter(|flag| flag.get_id() != "kernel")
-    {
+        .filter(|flag| flag.get_id() != "kernel");
+    for (flag, matches) in kept.filter_map(|flag| Some((flag, test?))) {
         let id = flag.get_id().as_str();
         let typed = matches.value_source(id) == Some(ValueSource::CommandLine);
         for value in matches.get_raw(id).filter(|_| typed).into_iter().flatten() {

@@ -26,7 +26,7 @@ use crate::{
     exit::{self, Exit},
     host::interrupt,
     progress,
-    report::{Outputs, comparison::Expectation},
+    report::{Outputs, Rerun, comparison::Expectation},
     run_command,
     suite::Options,
     target::{Build, Profile, Target},
@@ -202,12 +202,13 @@ pub(crate) fn run() -> ExitCode {
     };
     let cli = parse(&matches);
     progress::set_quiet(cli.quiet);
-    let result = interrupt::install().and_then(|()| match &with_the_project(matches)?[..] {
-        [(_, matches)] => {
-            let (command, matches) = prepare(matches)?;
-            command.run(matches, cli.keep_json.as_deref())
+    let result = interrupt::install().and_then(|()| {
+        let mut all = with_the_project(&matches)?;
+        if all.len() > 1 {
+            return test_each(all);
         }
-        kernels => test_each(kernels),
+        let Invocation { matches, rerun, .. } = all.remove(0);
+        prepare(&matches)?.run(rerun, cli.keep_json.as_deref())
     });
     exit::finish(result, cli.bisect)
 }
@@ -216,25 +217,35 @@ fn parse(matches: &ArgMatches) -> Cli {
     Cli::from_arg_matches(matches).unwrap_or_else(|error| error.exit())
 }
 
-/// The command line with the flags of `perfclock.toml`, once for each kernel that it names.
-fn with_the_project(typed: ArgMatches) -> Result<Vec<(String, ArgMatches)>> {
+/// A whole command line, for one kernel.
+struct Invocation {
+    /// Its name in `perfclock.toml`, if it has one.
+    kernel: String,
+    matches: ArgMatches,
+    rerun: Rerun,
+}
+
+/// The command line with the flags of `perfclock.toml`, once for each kernel that is meant.
+fn with_the_project(typed: &ArgMatches) -> Result<Vec<Invocation>> {
     let cli = Cli::command();
     let (verb, flags) = typed.subcommand().expect("a command is required");
+    let invocation = |kernel: Option<&str>, matches| Invocation {
+        kernel: kernel.unwrap_or_default().into(),
+        matches,
+        rerun: flags::rerun((verb == "test").then_some(flags), kernel),
+    };
     if !cli.find_subcommand(verb).is_some_and(project::applies_to) {
-        return Ok(vec![(String::new(), typed)]);
+        return Ok(vec![invocation(None, typed.clone())]);
     }
-    let names = flags.get_many::<String>("kernel").into_iter().flatten();
-    let mut names: Vec<_> = names.map(|name| Some(name.as_str())).collect();
     let Some(project) = Project::find()? else {
         ensure!(
-            names.is_empty(),
+            !flags.contains_id("kernel"),
             "--kernel names a table of perfclock.toml, and there is none here or above"
         );
-        return Ok(vec![(String::new(), typed)]);
+        return Ok(vec![invocation(None, typed.clone())]);
     };
     progress::info(format_args!("Using {}", project.path.display()));
-    names.resize(names.len().max(1), None);
-    let with_flags = |name: Option<&str>| {
+    let with_flags = |kernel| {
         let mut words: Vec<_> = env::args_os().collect();
         let after_verb = words
             .iter()
@@ -242,7 +253,7 @@ fn with_the_project(typed: ArgMatches) -> Result<Vec<(String, ArgMatches)>> {
             .take_while(|word| *word != verb)
             .count()
             + 2;
-        let added = project.flags(&cli, (verb, flags), name)?;
+        let added = project.flags(&cli, (verb, flags), kernel)?;
         words.splice(after_verb..after_verb, added.into_iter().map(Into::into));
         let matches = cli.clone().try_get_matches_from(words).map_err(|error| {
             let text = error.to_string();
@@ -254,14 +265,19 @@ fn with_the_project(typed: ArgMatches) -> Result<Vec<(String, ArgMatches)>> {
                     .unwrap_or_default()
             )
         })?;
-        anyhow::Ok((name.unwrap_or_default().into(), matches))
+        Ok(invocation(kernel, matches))
     };
-    let all: Result<_> = names.into_iter().map(with_flags).collect();
+    let all = project
+        .chosen(flags)
+        .and_then(|names| match names.is_empty() {
+            true => Ok(vec![with_flags(None)?]),
+            false => names.into_iter().map(Some).map(with_flags).collect(),
+        });
     all.with_context(|| format!("cannot use {}", project.path.display()))
 }
 
-/// Installs what the command needs, if asked to. Also returns the command's own part of `matches`.
-fn prepare(matches: &ArgMatches) -> Result<(Command, &ArgMatches)> {
+/// First installs what the command needs, if asked to.
+fn prepare(matches: &ArgMatches) -> Result<Command> {
     let (cli, (_, own)) = (
         parse(matches),
         matches.subcommand().expect("a command is required"),
@@ -270,40 +286,44 @@ fn prepare(matches: &ArgMatches) -> Result<(Command, &ArgMatches)> {
     if cli.set_up {
         set_up::install(&parse(matches).command.needs(own).unwrap_or_default())?;
     }
-    Ok((cli.command, own))
+    Ok(cli.command)
 }
 
-fn test_each(kernels: &[(String, ArgMatches)]) -> Result<Exit> {
-    let mut tests = Vec::new();
-    for (name, matches) in kernels {
-        let (command, matches) = prepare(matches)?;
+fn test_each(invocations: Vec<Invocation>) -> Result<Exit> {
+    let mut columns = Vec::new();
+    for Invocation {
+        kernel,
+        matches,
+        rerun,
+    } in invocations
+    {
         let Command::Test {
             list: false,
             fail_fast,
             suite,
             target,
             reports,
-        } = command
+        } = prepare(&matches)?
         else {
-            bail!("only a run of `test` takes several kernels; give one --kernel");
+            bail!("only `test` without --list takes several kernels; give one --kernel");
         };
         ensure!(
             Outputs::from(reports) == Outputs::default(),
             "a report is of one kernel; run `test` for each --kernel, with a file for each"
         );
-        tests.push(matrix::Column {
-            name: name.clone(),
+        columns.push(matrix::Column {
             target: target
                 .resolve()
-                .with_context(|| format!("for the kernel {name}"))?,
+                .with_context(|| format!("for the kernel {kernel}"))?,
+            name: kernel,
             options: Options {
                 fail_fast,
                 ..suite.options(None)
             },
-            rerun: flags::rerun(matches),
+            rerun,
         });
     }
-    matrix::run(tests)
+    matrix::run(columns)
 }
 
 impl Command {
@@ -356,7 +376,7 @@ impl Command {
         }
     }
 
-    fn run(self, matches: &ArgMatches, json: Option<&Path>) -> Result<Exit> {
+    fn run(self, rerun: Rerun, json: Option<&Path>) -> Result<Exit> {
         match self {
             Self::Test {
                 list,
@@ -380,7 +400,7 @@ impl Command {
                     (target.build.profiles).extend(outputs.coverage.then_some(Profile::Coverage));
                     target
                 });
-                Ok(commands::test(target, &options, &outputs, flags::rerun(matches))?.0)
+                Ok(commands::test(target, &options, &outputs, rerun)?.0)
             }
             Self::Run { command, flags } => flags.execute(&command, false),
             Self::Shell(flags) => flags.execute(&["sh".into()], true),

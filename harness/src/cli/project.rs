@@ -2,6 +2,7 @@
 
 use std::{
     any::TypeId,
+    collections::BTreeMap,
     env,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -25,7 +26,9 @@ pub(super) struct Project {
     /// From the current directory.
     pub path: PathBuf,
     defaults: Table,
-    kernels: Table,
+    kernels: BTreeMap<String, Table>,
+    /// The kernels to use if the command line names none.
+    usual: Vec<String>,
 }
 
 impl Project {
@@ -33,19 +36,28 @@ impl Project {
     pub(super) fn find() -> Result<Option<Self>> {
         let depth = env::current_dir().map_or(0, |here| here.components().count());
         let mut paths = (0..depth).map(|up| Path::new(&"../".repeat(up)).join(NAME));
-        let Some(path) = paths.find(|path| path.is_file()) else {
+        let Some(path) = paths.find(|path| path.symlink_metadata().is_ok()) else {
             return Ok(None);
         };
         // It can name programs to run on the host.
         ensure!(
-            [0, geteuid().as_raw()].contains(&path.metadata()?.uid()) || path == Path::new(NAME),
+            [0, geteuid().as_raw()].contains(&path.symlink_metadata()?.uid())
+                || path == Path::new(NAME),
             "{} belongs to another user; run from its directory to use it, or put an empty {NAME} here",
             path.display()
         );
         let read = || -> Result<Self> {
             let mut defaults: Table = toml::from_slice(&input::read(&path, MAX_MIB)?)?;
             let kernels = defaults.remove("kernels").map(Value::try_into).transpose();
+            let usual = match defaults.remove("kernel") {
+                Some(Value::String(name)) => vec![name],
+                Some(list) => list
+                    .try_into()
+                    .context("`kernel` takes names; their keys go in [kernels.NAME]")?,
+                None => Vec::new(),
+            };
             Ok(Self {
+                usual,
                 path: path.clone(),
                 kernels: kernels
                     .context("write each kernel as [kernels.NAME]")?
@@ -57,6 +69,33 @@ impl Project {
         read().map(Some).with_context(cannot)
     }
 
+    /// The kernels that are meant, if any of the file's are.
+    pub(super) fn chosen<'a>(&'a self, typed: &'a ArgMatches) -> Result<Vec<&'a str>> {
+        let is_picked = WHICH_KERNEL.iter().any(|id| typed.contains_id(id));
+        let names: Vec<_> = match typed.get_many::<String>("kernel") {
+            Some(_) if is_picked => {
+                bail!("--kernel says which kernel is meant; drop --target, --source and --image")
+            }
+            Some(names) => names.map(String::as_str).collect(),
+            None if is_picked => return Ok(Vec::new()),
+            None => self.usual.iter().map(String::as_str).collect(),
+        };
+        let has_its_own = WHICH_KERNEL
+            .iter()
+            .any(|key| self.defaults.contains_key(*key));
+        ensure!(
+            !names.is_empty() || has_its_own || self.kernels.is_empty(),
+            "give --kernel, or set `kernel` in the file; {}",
+            self.choices()
+        );
+        Ok(names)
+    }
+
+    fn choices(&self) -> String {
+        let names: Vec<_> = self.kernels.keys().map(String::as_str).collect();
+        format!("its kernels are: {}", names.join(", "))
+    }
+
     /// The file's flags for the subcommand `verb` of `cli`, but for those that `typed` overrides.
     pub(super) fn flags(
         &self,
@@ -64,27 +103,39 @@ impl Project {
         (verb, typed): (&str, &ArgMatches),
         kernel: Option<&str>,
     ) -> Result<Vec<String>> {
+        for key in self
+            .kernels
+            .values()
+            .chain([&self.defaults])
+            .flat_map(Table::keys)
+        {
+            ensure!(
+                cli.get_subcommands()
+                    .any(|other| flag(other, key).is_some()),
+                "`{key}` is no flag that it can set; spell it as `test --help` does, and put a kernel's name in quotes if it has a dot"
+            );
+        }
         let command = cli.find_subcommand(verb).context("no such command")?;
         let is_typed = |arg: &&Arg| {
             typed.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine)
         };
         let mut given: Vec<_> = command.get_arguments().filter(is_typed).collect();
+        let table_of = |name| {
+            let missing = || format!("it has no [kernels.{name}]; {}", self.choices());
+            self.kernels.get(name).with_context(missing)
+        };
         let mut words = Vec::new();
-        let kernel = kernel.map(|name| self.kernel(name)).transpose()?;
-        for table in kernel.into_iter().chain([&self.defaults]) {
+        for table in kernel
+            .map(table_of)
+            .transpose()?
+            .into_iter()
+            .chain([&self.defaults])
+        {
             let stronger = given.clone();
             for (key, value) in table {
-                let known = cli
-                    .get_subcommands()
-                    .any(|other| flag(other, key).is_some());
-                ensure!(
-                    known,
-                    "`{key}` is no flag that it can set; `test --help` lists them"
-                );
-                let Some(arg) = flag(command, key) else {
-                    continue;
-                };
-                if !stronger.iter().any(|other| excludes(command, other, arg)) {
+                if let Some(arg) = flag(command, key)
+                    && !stronger.iter().any(|other| replaces(command, other, arg))
+                {
                     words.extend(self.words(arg, key, value)?);
                     given.push(arg);
                 }
@@ -93,21 +144,12 @@ impl Project {
         Ok(words)
     }
 
-    fn kernel(&self, name: &str) -> Result<&Table> {
-        self.kernels
-            .get(name)
-            .and_then(Value::as_table)
-            .with_context(|| {
-                let names: Vec<_> = self.kernels.keys().map(String::as_str).collect();
-                format!(
-                    "it has no [kernels.{name}]; its kernels are: {}",
-                    names.join(", ")
-                )
-            })
-    }
-
     fn words(&self, arg: &Arg, key: &str, value: &Value) -> Result<Vec<String>> {
         Ok(match value {
+            // The flag would take the next word on the command line for its file.
+            Value::Boolean(true) if arg.get_action().takes_values() => {
+                bail!("`{key}` takes a value, not `true`")
+            }
             Value::Boolean(wanted) => Vec::from_iter(wanted.then(|| format!("--{key}"))),
             Value::Integer(number) => vec![format!("--{key}={number}")],
             Value::String(text) => vec![format!("--{key}={}", self.seen_from_here(arg, key, text))],
@@ -124,7 +166,10 @@ impl Project {
     /// The file's paths and commands start from its own directory.
     fn seen_from_here(&self, arg: &Arg, key: &str, text: &str) -> String {
         let path = self.path.with_file_name(text);
-        let is_path = arg.get_value_parser().type_id() == TypeId::of::<PathBuf>();
+        let is_path = arg.get_value_parser().type_id() == TypeId::of::<PathBuf>() && key != "fetch";
+        if is_path && let Some((home, below)) = env::home_dir().zip(text.strip_prefix("~/")) {
+            return home.join(below).display().to_string();
+        }
         let is_name =
             text == "-" || TAKE_NAMES.contains(&key) && !text.contains('/') && !path.exists();
         match self.path.parent().filter(|dir| !dir.as_os_str().is_empty()) {
@@ -147,8 +192,17 @@ fn flag<'a>(command: &'a Command, long: &str) -> Option<&'a Arg> {
     args.find(|arg| arg.get_long() == Some(long) && applies_to(command))
 }
 
-fn excludes(command: &Command, a: &Arg, b: &Arg) -> bool {
+fn replaces(command: &Command, stronger: &Arg, weaker: &Arg) -> bool {
     let conflicts = |a, b| command.get_arg_conflicts_with(a).contains(&b);
     let picks_the_kernel = |arg: &Arg| WHICH_KERNEL.contains(&arg.get_id().as_str());
-    a == b || conflicts(a, b) || conflicts(b, a) || picks_the_kernel(a) && picks_the_kernel(b)
+    if picks_the_kernel(weaker) {
+        // Any other conflict is an error, or the default kernel would be tested in this one's name.
+        return picks_the_kernel(stronger);
+    }
+    // That one command is endless must not let another hang.
+    let is_of_other_commands = stronger.get_id() == "exec" && weaker.get_id() == "survive";
+    stronger == weaker
+        || conflicts(stronger, weaker)
+        || conflicts(weaker, stronger)
+        || is_of_other_commands
 }

@@ -111,9 +111,7 @@ pub(super) fn plan_user_tests(tests: &[Test], launcher: &Launcher, options: &Opt
             }
             Start::Boot(shape) => (shape.clone(), &nothing, Action::Boot),
         };
-        let survive = options
-            .survive
-            .filter(|_| matches!(action, Action::Command(_)));
+        let survive = options.survive.filter(|_| test.may_be_endless);
         let run = Run {
             place,
             name: test.name.clone(),

@@ -71,6 +71,9 @@ fn a_mistake_in_it_is_named() {
         ("cpus = 99", "--list", "invalid value '99' for '--cpus"),
         ("cpus = ", "--list", "line 2"),
         ("target = 6.12", "--list", "put quotes around it"),
+        ("junit = true", "data", "takes a value, not `true`"),
+        ("", "--debug-info", "cannot be used with"),
+        ("[kernels.6.12]", "--list", "in quotes if it has a dot"),
         ("[kernels.a]", "--kernel=b", "its kernels are: a"),
     ] {
         let dir = project(toml);
@@ -79,4 +82,14 @@ fn a_mistake_in_it_is_named() {
             .complains("cannot use perfclock.toml")
             .complains(complaint);
     }
+}
+
+#[test]
+fn the_line_that_reruns_a_failure_names_its_kernel() {
+    let dir =
+        project("exec = ['test $FIX']\nenv = ['FIX=1']\nkernel = 'bare'\n[kernels.bare]\nenv = []");
+    run_in(&dir, &["test"]).exits(1).prints("--kernel=bare");
+    run_in(&dir, &["test", "--kernel=bare", "--image=data"])
+        .exits(2)
+        .complains("says which kernel is meant");
 }

@@ -39,6 +39,8 @@ pub(crate) struct Wanted {
 pub(crate) struct Test {
     pub name: String,
     pub(super) seconds: u32,
+    /// Whether `--survive` is for it. A selftest that does not end has hung.
+    pub(super) may_be_endless: bool,
     pub(super) start: Start,
 }
 
@@ -66,6 +68,7 @@ impl Wanted {
             tests.push(Test {
                 name: format!("exec::{}", label(line)),
                 seconds: DEFAULT_SECONDS,
+                may_be_endless: true,
                 start: Start::Command(command, Files::new(target.build.arch).into()),
             });
         }
@@ -87,6 +90,7 @@ impl Wanted {
                     } else {
                         built.seconds
                     },
+                    may_be_endless: false,
                     start: Start::Command(
                         command_at(Some(&built.guest_dir), argv),
                         Arc::clone(&files),
@@ -112,6 +116,7 @@ impl Wanted {
             tests.extend(suites.map(|(suite, shape)| Test {
                 name: format!("kunit::{suite}"),
                 seconds: DEFAULT_SECONDS,
+                may_be_endless: false,
                 start: Start::Boot(shape),
             }));
         }
