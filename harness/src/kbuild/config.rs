@@ -74,17 +74,6 @@ impl Config {
         self.add(&fragment.text, fragment.origin.as_ref(), Author::Tests)
     }
 
-    /// Turns modules on if an option is to be one.
-    pub(super) fn allow_modules(&mut self) {
-        let module = self.settings.values().find(|setting| setting.value == "m");
-        if let Some(Setting { origin, author, .. }) = module.cloned()
-            && !self.settings.contains_key("MODULES")
-        {
-            self.insert("MODULES".into(), "y".into(), origin.clone(), author);
-            self.insert("MODULE_UNLOAD".into(), "y".into(), origin, author);
-        }
-    }
-
     fn add(&mut self, text: &str, path: &Path, author: Author) -> Result<()> {
         for (index, line) in text.split(['\n', '\r']).enumerate() {
             let origin = format!("{}:{}", path.display(), index + 1);

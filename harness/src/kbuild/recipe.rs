@@ -356,6 +356,5 @@ fn read_config(build: &Build, root: &Path, with_series: bool) -> Result<Config> 
     for fragment in &build.config {
         config.add_users(fragment)?;
     }
-    config.allow_modules();
     Ok(config)
 }
