@@ -56,6 +56,7 @@ impl Exit {
 pub(crate) enum Fault {
     /// A patch does not apply, or the kernel does not configure or compile.
     Unbuildable,
+    UnbuildableModule,
     /// The guest panicked, hung or powered off.
     Guest,
 }
@@ -64,6 +65,7 @@ impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Unbuildable => "cannot build the kernel",
+            Self::UnbuildableModule => "cannot build the module",
             Self::Guest => "the guest failed",
         })
     }
@@ -77,7 +79,7 @@ pub(crate) fn of_error(error: &anyhow::Error) -> Exit {
     }
     progress::error(format_args!("{error:#}"));
     match error.downcast_ref::<Fault>() {
-        Some(Fault::Unbuildable) => Exit::UNTESTED,
+        Some(Fault::Unbuildable | Fault::UnbuildableModule) => Exit::UNTESTED,
         Some(Fault::Guest) => Exit::FAILED,
         None => Exit::TROUBLE,
     }

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use perfclock_qemu::Arch;
 use regex_lite::Regex;
 
+#[derive(Clone)]
 pub(crate) struct Target {
     pub build: Build,
     pub machine: Machine,
@@ -22,6 +23,8 @@ pub(crate) struct Build {
     /// In place of the project's series.
     pub patches: Option<PathBuf>,
     pub unpatched: bool,
+    /// Where to stop, if not at the end of the patches and with the source as it stands.
+    pub stop: Option<Stop>,
     pub config: Vec<PathBuf>,
     pub profiles: BTreeSet<Profile>,
     /// What the tests or the machine ask of the config.
@@ -30,6 +33,16 @@ pub(crate) struct Build {
     pub arch: Arch,
     /// A ready kernel, in place of all the above.
     pub image: Option<PathBuf>,
+    /// The directories of out-of-tree modules.
+    pub modules: Vec<PathBuf>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Stop {
+    /// After so many patches.
+    Patches(usize),
+    /// At this commit of the source's git history.
+    Commit(String),
 }
 
 /// Config options that are wanted where the kernel has them.
@@ -68,10 +81,37 @@ pub(crate) struct Machine {
     pub print_qemu: bool,
     pub report_rules: ReportRules,
     pub numa: u32,
-    /// Each one's size in bytes.
-    pub disk: Vec<u64>,
+    pub disk: Vec<Disk>,
+    pub reboots: u32,
+    pub forward: Vec<Forward>,
+    pub network: bool,
     pub qemu_arg: Vec<OsString>,
     pub host_files: HostFiles,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Disk {
+    /// An empty one of so many bytes, for each guest.
+    Scratch(u64),
+    Kept(PathBuf),
+}
+
+/// A TCP port on the host's loopback, and the one on the guest's that it leads to.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Forward {
+    pub host: u16,
+    pub guest: u16,
+}
+
+impl Machine {
+    pub(crate) fn keeps_a_disk(&self) -> bool {
+        self.disk.iter().any(|disk| matches!(disk, Disk::Kept(_)))
+    }
+
+    /// Whether it has something that two guests cannot have at once.
+    pub(crate) fn is_exclusive(&self) -> bool {
+        self.keeps_a_disk() || !self.forward.is_empty()
+    }
 }
 
 /// What the user says of the kernel's log.
@@ -114,6 +154,8 @@ impl Build {
             llvm: false,
             arch,
             image: None,
+            stop: None,
+            modules: Vec::new(),
         }
     }
 

@@ -26,6 +26,8 @@ pub struct Devices {
     pub exports: Vec<Export>,
     /// Raw disks, which the guest sees as `/dev/vda` and on.
     pub disks: Vec<File>,
+    /// A network card, through which the guest reaches whatever the host does.
+    pub network: bool,
     /// If more than one, memory and CPUs are divided evenly among so many nodes.
     pub numa_nodes: u32,
     /// Further arguments for QEMU.
@@ -84,10 +86,11 @@ impl Devices {
         let Self {
             exports,
             disks,
+            network,
             numa_nodes,
             arguments,
         } = self;
-        if self.has_daemon() || *numa_nodes > 1 || !arguments.is_empty() {
+        if self.has_daemon() || *network || *numa_nodes > 1 || !arguments.is_empty() {
             return None;
         }
         let tags: Vec<_> = exports.iter().map(|export| &export.tag).collect();
@@ -182,6 +185,12 @@ impl Devices {
                 &format!("if=none,id=disk{index},format=raw,cache=unsafe,discard=unmap,{file}"),
             );
             add("-device", &format!("virtio-blk-{bus},drive=disk{index}"));
+        }
+        if self.network {
+            add("-netdev", &"user,id=net");
+            // Its boot ROM is in a package of its own.
+            let rom = if bus == "pci" { ",romfile=" } else { "" };
+            add("-device", &format!("virtio-net-{bus},netdev=net{rom}"));
         }
         words.extend(self.arguments.iter().cloned());
         words

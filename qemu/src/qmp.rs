@@ -20,6 +20,7 @@ pub(crate) struct Qmp {
     pub reply: Option<Value>,
     /// Whether a guest that waited to start has done so.
     pub resumed: bool,
+    pub was_reset: bool,
     /// The reason in the first SHUTDOWN event.
     pub shutdown: Option<String>,
 }
@@ -34,6 +35,7 @@ impl Qmp {
             last_id: 0,
             reply: None,
             resumed: false,
+            was_reset: false,
             shutdown: None,
         })
     }
@@ -54,6 +56,7 @@ impl Qmp {
                     self.shutdown = message["data"]["reason"].as_str().map(Into::into);
                 }
                 Some("RESUME") => self.resumed = true,
+                Some("RESET") => self.was_reset = true,
                 None if message["id"] == self.last_id => self.reply = Some(message),
                 _ => {}
             }

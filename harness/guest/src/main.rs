@@ -29,6 +29,7 @@ fn main() -> ExitCode {
     let args: Vec<String> = std::env::args().skip(1).collect();
     match args.as_slice() {
         [mode] if mode == perfclock_protocol::LIST_ARGUMENT => framework::print_catalogue(),
+        [mode] if mode == init::visit::ARGUMENT => init::visit::main(),
         [mode, name] if mode == framework::CHECK_ARGUMENT => framework::run_check(name),
         [mode, name, args @ ..] if mode == framework::WORKLOAD_ARGUMENT => {
             framework::run_workload(name, args)

@@ -6,12 +6,14 @@
 //! Both sides are built from one source. This crate is internal, and any release may change it.
 
 mod frame;
+mod tunnel;
 
 use std::time::Duration;
 
 pub use frame::{Decoder, encode, read_message};
 use serde::{Deserialize, Serialize};
 pub use serde_bytes::ByteBuf;
+pub use tunnel::{Destination, Flow, Tunnels};
 
 /// Where the initramfs has the guest program.
 pub const PROGRAM_PATH: &str = "/bin/perfclock-guest";
@@ -28,6 +30,11 @@ pub const PORT_NAME: &str = "perfclock";
 /// With this argument the guest program prints its encoded `Vec<CheckInfo>` and touches nothing.
 pub const LIST_ARGUMENT: &str = "--list";
 
+/// With its header, so much data fits one write to a virtio port.
+pub const CHUNK: usize = 32_000;
+
+/// The variable that counts the boots of a command that may reboot, from 1.
+pub const BOOT_VARIABLE: &str = "PERFCLOCK_BOOT";
 /// The variable in which a check or a command finds its seed.
 pub const SEED_VARIABLE: &str = "PERFCLOCK_SEED";
 /// For so long after a command, a kernel report is still the command's.
@@ -92,6 +99,13 @@ pub struct Job {
     pub date: Duration,
     /// For the kernel's random numbers, from the start of a command.
     pub entropy: [u8; 32],
+    /// Paths and contents. They change too often to be saved with a guest.
+    pub files: Vec<(String, ByteBuf)>,
+    /// Whether the disks outlive the guest.
+    pub keeps_disks: bool,
+    pub may_reboot: bool,
+    /// Whether there is a card on QEMU's user network.
+    pub has_network: bool,
     pub task: Task,
 }
 
@@ -140,6 +154,14 @@ pub struct CommandSpec {
     pub takes_input: bool,
 }
 
+/// A second command, beside the job's. It starts in the same directory and environment.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Visit {
+    pub command: CommandSpec,
+    /// Its `TERM`.
+    pub terminal_type: Option<ByteBuf>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TerminalSize {
     pub rows: u16,
@@ -160,6 +182,9 @@ pub enum Request {
     Resize(TerminalSize),
     /// Asks for the file or directory at this absolute path, as [`Event::Fetched`].
     Fetch(ByteBuf),
+    /// Opens the tunnel with this number.
+    Connect(u32, Destination),
+    Tunnel(u32, Flow),
 }
 
 /// From the guest to the host.
@@ -190,6 +215,7 @@ pub enum Event {
     /// The [`AFTERMATH`] of a command or of [`Task::Nothing`] is over, and its log has been sent.
     Settled,
     Fetched(Piece),
+    Tunnel(u32, Flow),
 
     /// Init itself cannot go on.
     Broken(String),

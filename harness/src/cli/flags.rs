@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{
     ArgMatches, Args,
     builder::{PossibleValue, PossibleValuesParser, TypedValueParser},
@@ -20,12 +20,16 @@ use regex_lite::Regex;
 
 use super::host_files::HostFileFlags;
 use crate::{
+    kbuild::external,
     patches::version::is_kernel_tree,
     report::{Outputs, Rerun},
     suite,
-    target::{AccelChoice, Build, Fragment, Machine, Profile, ReportRules, Target},
+    target::{
+        AccelChoice, Build, Disk, Forward, Fragment, Machine, Profile, ReportRules, Stop, Target,
+    },
     target_table::{Row, TargetTable},
     text::shell_line,
+    vm::disks,
 };
 
 /// The most that the kernel's config allows.
@@ -123,6 +127,18 @@ pub(super) struct BuildFlags {
     /// Boot this kernel instead of building one
     #[arg(long, value_name = "FILE", conflicts_with_all = ["source", "patches", "config"])]
     image: Option<PathBuf>,
+
+    /// Build the out-of-tree module in this directory against the kernel; `modprobe` finds it
+    #[arg(long, value_name = "DIR")]
+    module: Vec<PathBuf>,
+
+    /// Apply only the first so many patches
+    #[arg(long, value_name = "N", conflicts_with_all = ["image", "unpatched"])]
+    up_to_patch: Option<usize>,
+
+    /// Build this commit of --source's git tree, without checking it out
+    #[arg(long, value_name = "COMMIT", conflicts_with_all = ["image", "up_to_patch"])]
+    at_commit: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -140,9 +156,22 @@ struct MachineFlags {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=MAX_CPUS))]
     numa: u32,
 
-    /// Add an empty scratch disk, such as 512M or 4G. The first is /dev/vda
-    #[arg(long, value_name = "SIZE", value_parser = parse_disk)]
-    disk: Vec<u64>,
+    /// Add a disk: an empty one of a size such as 512M, or a raw image whose writes are kept. The
+    /// first is /dev/vda
+    #[arg(long, value_name = "SIZE|FILE")]
+    disk: Vec<PathBuf>,
+
+    /// Let the command reboot so many times. It starts again in each boot, which PERFCLOCK_BOOT counts
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    reboots: u32,
+
+    /// Make a TCP port of the guest's loopback one of the host's. A HOST_PORT of 0 picks a free one
+    #[arg(long, value_name = "[HOST_PORT:]PORT", value_parser = parse_forward)]
+    forward: Vec<Forward>,
+
+    /// Let the guest reach whatever the host can, and the host's loopback as 10.0.2.2
+    #[arg(long)]
+    network: bool,
 
     /// Virtual time: 1 ns per instruction. One seed then gives one run, whatever the host's load
     #[arg(long)]
@@ -212,7 +241,7 @@ pub(super) struct SuiteFlags {
     repeat: u32,
 
     /// Pass an --exec command that is still running after so long, with no kernel report
-    #[arg(long, value_name = "SECONDS", conflicts_with = "timeout", value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "SECONDS", conflicts_with_all = ["timeout", "reboots"], value_parser = value_parser!(u32).range(1..))]
     survive: Option<u32>,
 
     /// Copy all that your commands print to standard error, as it comes
@@ -241,9 +270,14 @@ pub(super) struct UserTestFlags {
     #[arg(long, value_name = "CMD")]
     exec: Vec<String>,
 
-    /// Build and run this directory of tools/testing/selftests in place of our checks
-    #[arg(long, value_name = "COLLECTION")]
+    /// Build and run this directory of tools/testing/selftests in place of our checks, or one of
+    /// its programs, as in 'net:udpgso.sh -v'
+    #[arg(long, value_name = "COLLECTION[:COMMAND]")]
     pub kselftest: Vec<String>,
+
+    /// Take the selftests from here [default: the kernel's source]
+    #[arg(long, value_name = "DIR|TARBALL|RELEASE")]
+    kselftest_source: Option<PathBuf>,
 
     /// Build and run the KUnit tests that match SUITE or SUITE.CASE in place of our checks
     #[arg(long, value_name = "GLOB")]
@@ -300,6 +334,10 @@ impl BuildFlags {
                 .is_superset(&[Profile::Debug, Profile::Kcsan].into()),
             "the kernel cannot have both KASAN and KCSAN; drop the profile debug or kcsan"
         );
+        for dir in &self.module {
+            external::check(dir)
+                .with_context(|| format!("cannot use the module in {}", dir.display()))?;
+        }
         Ok(Build {
             llvm: self.llvm,
             source: self.source,
@@ -308,6 +346,8 @@ impl BuildFlags {
             config: self.config,
             arch: self.arch.unwrap_or(base.arch),
             image: self.image,
+            modules: self.module,
+            stop: (self.up_to_patch.map(Stop::Patches)).or(self.at_commit.map(Stop::Commit)),
             ..base
         })
     }
@@ -343,10 +383,6 @@ impl TargetFlags {
                 text: "CONFIG_NUMA=y".into(),
             });
         }
-        ensure!(
-            flags.disk.len() <= MAX_DISKS,
-            "a guest can have {MAX_DISKS} disks at most"
-        );
         let machine = Machine {
             host_files: self.host_files.resolve(build.arch)?,
             report_rules: ReportRules {
@@ -354,7 +390,10 @@ impl TargetFlags {
                 accepted: flags.accept_report,
             },
             numa: flags.numa,
-            disk: flags.disk,
+            disk: disks(flags.disk)?,
+            reboots: flags.reboots,
+            forward: flags.forward,
+            network: flags.network,
             qemu_arg: flags.qemu_arg,
             cpus,
             memory,
@@ -400,12 +439,14 @@ impl From<UserTestFlags> for suite::Wanted {
         UserTestFlags {
             exec,
             kselftest,
+            kselftest_source,
             kunit,
         }: UserTestFlags,
     ) -> Self {
         Self {
             exec,
             kselftest,
+            kselftest_source,
             kunit,
         }
     }
@@ -425,10 +466,33 @@ fn parse_pattern(text: &str) -> Result<Regex> {
     Ok(Regex::new(text)?)
 }
 
-fn parse_disk(text: &str) -> Result<u64> {
-    let size = parse_size(text)?;
-    ensure!(size >= 1 << 20, "a disk has 1M or more; give the unit");
-    Ok(size)
+fn disks(given: Vec<PathBuf>) -> Result<Vec<Disk>> {
+    ensure!(
+        given.len() <= MAX_DISKS,
+        "a guest can have {MAX_DISKS} disks at most"
+    );
+    let disk = |word: PathBuf| match word.to_str().and_then(|text| parse_size(text).ok()) {
+        Some(size) => {
+            ensure!(size >= 1 << 20, "a disk has 1M or more; give the unit");
+            Ok(Disk::Scratch(size))
+        }
+        None => Ok(Disk::Kept(word)),
+    };
+    let all = given.into_iter().map(disk).collect::<Result<Vec<_>>>()?;
+    // Before a kernel has been built for nothing.
+    let kept = all.iter().filter(|disk| matches!(disk, Disk::Kept(_)));
+    kept.map(disks::open).collect::<Result<Vec<_>>>()?;
+    Ok(all)
+}
+
+fn parse_forward(text: &str) -> Result<Forward> {
+    let (host, guest) = text.split_once(':').unwrap_or((text, text));
+    let ports = host
+        .parse()
+        .ok()
+        .zip(guest.parse().ok().filter(|&port| port > 0));
+    let (host, guest) = ports.context("give a port such as 8080, or two such as 2222:22")?;
+    Ok(Forward { host, guest })
 }
 
 impl From<ReportFlags> for Outputs {

@@ -8,6 +8,7 @@ mod series;
 use std::{
     env,
     ffi::OsString,
+    fs,
     io::{self, Write},
     path::{Path, PathBuf},
     process::ExitCode,
@@ -22,7 +23,11 @@ use perfclock_qemu::Arch;
 use project::Project;
 
 use crate::{
-    commands::{self, Goal, bench, clean, doctor, matrix, mutants, set_up, targets},
+    commands::{
+        self, Goal, bench, clean, doctor,
+        each_step::{self, Steps},
+        matrix, mutants, set_up, targets,
+    },
     exit::{self, Exit},
     host::interrupt,
     progress,
@@ -77,6 +82,8 @@ enum Command {
         #[arg(long)]
         fail_fast: bool,
         #[command(flatten)]
+        steps: StepFlags,
+        #[command(flatten)]
         suite: SuiteFlags,
         #[command(flatten)]
         target: TargetFlags,
@@ -93,6 +100,14 @@ enum Command {
     },
     /// Open a shell in the guest
     Shell(CommandFlags),
+    /// Open a second shell, or run a second command, in a guest that is running
+    Attach {
+        /// Which one, if there are several: its name in the list, or its harness's process id
+        guest: Option<String>,
+        /// The command and its arguments [default: a shell]
+        #[arg(value_name = "CMD", last = true)]
+        command: Vec<OsString>,
+    },
     /// Put the verdicts of the unpatched and the patched kernel side by side
     Compare {
         /// Add what each check noted on the patched kernel
@@ -119,6 +134,11 @@ enum Command {
     Completions {
         #[arg(ignore_case = true)]
         shell: clap_complete::Shell,
+    },
+    /// Write the man pages, one for each command
+    Man {
+        /// Such as ~/.local/share/man/man1
+        dir: PathBuf,
     },
     /// Build the kernel and print the path of its image
     Build {
@@ -169,6 +189,17 @@ enum Command {
         #[arg(long, conflicts_with = "max_size")]
         all: bool,
     },
+}
+
+#[derive(clap::Args)]
+#[group(multiple = false, conflicts_with_all = ["list", "image", "up_to_patch", "at_commit", "ktap", "junit", "json", "artifacts", "coverage"])]
+struct StepFlags {
+    /// Build, boot and test after each patch, and name the first that fails
+    #[arg(long)]
+    each_patch: bool,
+    /// The same for these commits of --source's git tree, such as origin/master..
+    #[arg(long, value_name = "RANGE")]
+    each_commit: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -300,12 +331,17 @@ fn test_each(invocations: Vec<Invocation>) -> Result<Exit> {
         let Command::Test {
             list: false,
             fail_fast,
+            steps:
+                StepFlags {
+                    each_patch: false,
+                    each_commit: None,
+                },
             suite,
             target,
             reports,
         } = prepare(&matches)?
         else {
-            bail!("only `test` without --list takes several kernels; give one --kernel");
+            bail!("only a plain `test` takes several kernels; give one --kernel");
         };
         ensure!(
             Outputs::from(reports) == Outputs::default(),
@@ -368,7 +404,9 @@ impl Command {
                 Some("port") => "base download",
                 _ => "base",
             })),
-            Self::Completions { .. }
+            Self::Attach { .. }
+            | Self::Completions { .. }
+            | Self::Man { .. }
             | Self::Targets
             | Self::SetUp { .. }
             | Self::Doctor { .. }
@@ -389,6 +427,7 @@ impl Command {
                 suite,
                 target,
                 reports,
+                steps,
                 ..
             } => {
                 let outputs = Outputs::from(reports);
@@ -400,7 +439,12 @@ impl Command {
                     (target.build.profiles).extend(outputs.coverage.then_some(Profile::Coverage));
                     target
                 });
-                Ok(commands::test(target, &options, &outputs, rerun)?.0)
+                match (steps.each_commit.map(Steps::Commits))
+                    .or(steps.each_patch.then_some(Steps::Patches))
+                {
+                    Some(steps) => each_step::run(&steps, target?, options, &rerun),
+                    None => Ok(commands::test(target, &options, &outputs, rerun)?.0),
+                }
             }
             Self::Run { command, flags } => flags.execute(&command, false),
             Self::Shell(flags) => flags.execute(&["sh".into()], true),
@@ -424,7 +468,9 @@ impl Command {
                 let (target, baseline) = pair.resolve()?;
                 bench::run(&target, &baseline, &tables)
             }
+            Self::Attach { guest, command } => run_command::attach::run(guest.as_deref(), &command),
             Self::Completions { shell } => completions(shell),
+            Self::Man { dir } => man_pages(&dir),
             Self::Build {
                 headers,
                 tarball,
@@ -485,5 +531,12 @@ fn completions(shell: clap_complete::Shell) -> Result<Exit> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "perfclock-harness", &mut script);
     io::stdout().write_all(&script)?;
+    Ok(Exit::PASSED)
+}
+
+fn man_pages(dir: &Path) -> Result<Exit> {
+    fs::create_dir_all(dir)
+        .and_then(|()| clap_mangen::generate_to(Cli::command(), dir))
+        .with_context(|| format!("cannot write to {}", dir.display()))?;
     Ok(Exit::PASSED)
 }

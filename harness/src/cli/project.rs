@@ -19,8 +19,8 @@ const NAME: &str = "perfclock.toml";
 const MAX_MIB: u64 = 1;
 /// Each says which kernel is meant, so a later choice replaces them all.
 const WHICH_KERNEL: [&str; 3] = ["target", "source", "image"];
-/// These also take a bare name that is no file, such as a program's or a release's.
-const TAKE_NAMES: [&str; 3] = ["add", "qemu", "source"];
+/// These also take a bare name that is no file, such as a program, a size or a release.
+const TAKE_NAMES: [&str; 5] = ["add", "disk", "kselftest-source", "qemu", "source"];
 
 pub(super) struct Project {
     /// From the current directory.

@@ -3,6 +3,7 @@
 pub(crate) mod bench;
 pub(crate) mod clean;
 pub(crate) mod doctor;
+pub(crate) mod each_step;
 pub(crate) mod matrix;
 pub(crate) mod mutants;
 pub(crate) mod port;

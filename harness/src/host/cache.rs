@@ -35,6 +35,8 @@ pub(crate) enum Shelf {
     Kernels,
     /// Kernels with a deliberate bug. They are many, and must not push the others out.
     Mutants,
+    /// Builds of out-of-tree modules.
+    Modules,
     /// Builds of the guest program.
     Guests,
     /// Guests that have booted and done nothing yet.
@@ -44,12 +46,13 @@ pub(crate) enum Shelf {
 }
 
 impl Shelf {
-    pub(crate) const ALL: [Self; 8] = [
+    pub(crate) const ALL: [Self; 9] = [
         Self::Downloads,
         Self::Sources,
         Self::Trees,
         Self::Kernels,
         Self::Mutants,
+        Self::Modules,
         Self::Guests,
         Self::Snapshots,
         Self::Products,

@@ -36,6 +36,12 @@ impl Key {
         Some(self.with(file.as_os_str().as_encoded_bytes()).with(stamp))
     }
 
+    /// Adds the file's path and what tells its versions apart, which is quick unless it is new.
+    pub(crate) fn with_version_of(self, file: &Path) -> io::Result<Self> {
+        let version = stamp(&file.metadata()?).map_or_else(|| sha256(file), Ok)?;
+        Ok(self.with(file.as_os_str().as_encoded_bytes()).with(version))
+    }
+
     pub(crate) fn finish(self) -> String {
         format!("{:.LENGTH$x}", self.0.finalize())
     }

@@ -1,4 +1,14 @@
-//! Telling Kbuild's progress from its complaints.
+//! What Kbuild says: its progress, its complaints, and which modules it has built.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use crate::progress;
+
+/// Lines of compiler warnings to pass on.
+const WARNING_LINES: usize = 40;
 
 /// Lines shown before and after the first error.
 const BEFORE: usize = 8;
@@ -39,4 +49,23 @@ pub(super) fn blames_the_host(diagnostics: &str) -> bool {
         "fatal error: openssl/",
     ];
     marks.iter().any(|mark| diagnostics.contains(mark))
+}
+
+pub(super) fn show_warnings(diagnostics: &str) {
+    if diagnostics.contains("warning:") {
+        diagnostics
+            .lines()
+            .take(WARNING_LINES)
+            .for_each(progress::info);
+    }
+}
+
+/// The modules that make has built in `dir`, relative to it or absolute.
+pub(super) fn built_modules(dir: &Path) -> io::Result<Vec<PathBuf>> {
+    let order = fs::read_to_string(dir.join("modules.order"))?;
+    Ok(Vec::from_iter(
+        order
+            .lines()
+            .map(|line| Path::new(line).with_extension("ko")),
+    ))
 }

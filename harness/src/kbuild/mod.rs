@@ -5,6 +5,7 @@
 
 pub(crate) mod config;
 mod counters;
+pub(crate) mod external;
 mod make_log;
 pub(crate) mod modules;
 mod node;
@@ -23,11 +24,17 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
+use external::{External, Headers};
 use perfclock_qemu::{Arch, image_release};
 pub(crate) use recipe::Recipe;
 
-use crate::{host::cache, target::Build};
+use toolchain::Toolchain;
+
+use crate::{
+    host::{cache, key::Key},
+    target::Build,
+};
 
 /// A kernel that is ready to boot.
 #[derive(Clone, Debug)]
@@ -39,6 +46,10 @@ pub(crate) struct Kernel {
     pub config: Option<PathBuf>,
     /// A build tree, or a directory such as `/lib/modules/RELEASE`.
     pub modules: Option<PathBuf>,
+    /// Those of `--module`.
+    pub external: Vec<External>,
+    /// Where make can build modules for an `--image`.
+    headers: Option<PathBuf>,
     /// A JSON file that names the release, the source and the compiler.
     pub manifest: Option<PathBuf>,
     pub arch: Arch,
@@ -53,11 +64,59 @@ pub(crate) struct Kernel {
 impl Kernel {
     pub(crate) fn prepare(build: &Build) -> Result<Self> {
         let mut kernel = match &build.image {
-            Some(image) => Self::ready_made(image, build.arch),
+            Some(image) => Self::ready_made(image, build.arch).with_modules(build)?,
             None => Recipe::new(build)?.kernel()?,
         };
         kernel.build = Some(build.clone());
         Ok(kernel)
+    }
+
+    /// Adds those of `--module` to a ready kernel.
+    fn with_modules(mut self, build: &Build) -> Result<Self> {
+        if build.modules.is_empty() {
+            return Ok(self);
+        }
+        self.require_modules(&build.modules)?;
+        let headers = self.headers.clone().context(
+            "--module needs this kernel's headers; install them (Debian: linux-headers-RELEASE), \
+             or keep the image in its build tree, after `make modules`",
+        )?;
+        let is_clangs = self
+            .options("y")
+            .is_some_and(|options| options.contains("CC_IS_CLANG"));
+        let toolchain = Toolchain::find(self.arch, is_clangs)?;
+        let key = Key::default().with_version_of(&self.image)?;
+        self.external = external::build(&build.modules, key, &toolchain, || {
+            Ok(Headers::Given(headers.clone()))
+        })?;
+        Ok(self)
+    }
+
+    fn require_modules(&self, wanted: &[PathBuf]) -> Result<()> {
+        ensure!(
+            wanted.is_empty()
+                || self
+                    .options("y")
+                    .is_none_or(|options| options.contains("MODULES")),
+            "--module needs a kernel with CONFIG_MODULES"
+        );
+        Ok(())
+    }
+
+    /// The file of one of the kernel's own modules that is likeliest to have debug information.
+    pub(crate) fn own_module(&self, is_wanted: impl Fn(&Path) -> bool) -> Option<PathBuf> {
+        let dir = self.modules.as_ref()?;
+        let module = make_log::built_modules(dir)
+            .ok()?
+            .into_iter()
+            .find(|it| is_wanted(it))?;
+        let in_debug_package = (self.vmlinux.as_ref().zip(dir.file_name()))
+            .map(|(vmlinux, release)| vmlinux.with_file_name("../lib/modules").join(release));
+        let mut files = in_debug_package
+            .iter()
+            .chain([dir])
+            .map(|dir| dir.join(&module));
+        files.find(|file| file.exists())
     }
 
     /// The options that have this value, by name without `CONFIG_`. `None` if there is no `.config`.
@@ -93,7 +152,17 @@ impl Kernel {
             "../lib/modules/*/modules.order",
             "../usr/lib/modules/*/modules.order",
         ];
+        let symbol_lists = [
+            "",
+            "../lib/modules/*/build/",
+            "../usr/lib/modules/*/build/",
+            "/lib/modules/*/build/",
+        ];
+        let symbol_lists = symbol_lists.map(|dir| dir.to_owned() + external::SYMBOL_LIST);
+        let symbol_list = near(&symbol_lists.each_ref().map(String::as_str));
         Self {
+            external: Vec::new(),
+            headers: symbol_list.and_then(|list| Some(list.parent()?.to_owned())),
             image: image.to_owned(),
             vmlinux: near(&["../usr/lib/debug/boot/vmlinux-*", "vmlinux"]),
             system_map: near(&[

@@ -3,19 +3,22 @@
 use std::{
     collections::BTreeMap,
     fs,
+    os::unix::fs::symlink,
     path::{Path, PathBuf},
     process::Command,
     sync::Arc,
 };
 
 use anyhow::{Context, Result};
+use object::{LittleEndian, Object, ObjectSection, read::elf::ElfFile64};
 use walkdir::WalkDir;
 
+use super::{Kernel, external::External, make_log};
 use crate::{
     host::{
-        cache::{Cache, Entry, Shelf},
+        cache::{Cache, Entry, Shelf, remove_path},
         job,
-        key::{self, Key},
+        key::Key,
     },
     progress::Step,
 };
@@ -36,49 +39,100 @@ pub(crate) struct Modules {
     pub entry: Arc<Entry>,
 }
 
-/// The modules that a build tree has, relative to it.
-pub(super) fn in_tree(tree: &Path) -> Result<Vec<PathBuf>> {
-    let order = fs::read_to_string(tree.join(ORDER))?;
-    Ok(order
-        .lines()
-        .map(|line| Path::new(line).with_extension("ko"))
-        .collect())
-}
-
 impl Modules {
+    /// The kernel's own, and those of `--module`. Nothing if there are none.
+    pub(crate) fn of(kernel: &Kernel) -> Result<Option<Self>> {
+        let own = kernel
+            .modules
+            .as_deref()
+            .map(Self::prepare)
+            .transpose()?
+            .flatten();
+        match kernel.external.is_empty() {
+            true => Ok(own),
+            false => Self::with_links(own.as_ref(), &kernel.external).map(Some),
+        }
+    }
+
     /// From a build tree or an installed kernel's directory, which is only read. Nothing if it has none.
-    pub(crate) fn prepare(from: &Path) -> Result<Option<Self>> {
+    fn prepare(from: &Path) -> Result<Option<Self>> {
         let (release, files) = survey(from)?;
         if files.is_empty() {
             return Ok(None);
         }
-        let mut key = Key::of(&release);
-        for path in files.values() {
-            let stamp = key::stamp(&path.metadata()?).map_or_else(|| key::sha256(path), Ok)?;
-            key = key.with(path.as_os_str().as_encoded_bytes()).with(stamp);
-        }
-        let cache = Cache::open()?;
-        let entry = cache.entry(Shelf::Products, &format!("modules-{}", key.finish()))?;
-        let relative = Path::new("lib/modules").join(&release);
-        let made = entry.ensure(|dir, _| {
+        let key =
+            (files.values()).try_fold(Key::of(&release), |key, path| key.with_version_of(path))?;
+        let modules = Self::cached(&release, key, |base, dir| {
             let step = Step::start(format_args!("Preparing the modules of Linux {release}"));
-            install(from, &files, &dir.join(&relative))?;
-            let depmod = depmod().context("modules need depmod (Debian: kmod)")?;
-            job::output(Command::new(depmod).arg("--basedir").arg(dir).arg(&release))?;
+            install(from, &files, dir)?;
+            index(base, &release)?;
             step.done();
             Ok(())
         });
+        modules.map(Some)
+    }
+
+    /// `own` with links to where the guest gets the `external` ones. It outlasts edits to their code.
+    fn with_links(own: Option<&Self>, external: &[External]) -> Result<Self> {
+        let (mut key, mut release) = (
+            Key::of(format!("{:?}", own.map(|it| &it.host_dir))),
+            String::new(),
+        );
+        for module in external {
+            let facts = interface(&module.stripped)?;
+            let magic = facts
+                .iter()
+                .find_map(|fact| fact.strip_prefix("vermagic=")?.split(' ').next());
+            release = magic
+                .with_context(|| format!("{} has no vermagic", module.file_name))?
+                .into();
+            key = key.with(&module.file_name).with(facts.join("\n"));
+        }
+        Self::cached(&release, key, |base, dir| {
+            let _step = Step::start("Indexing the modules");
+            // depmod prefers what is there to the kernel's own of the same name.
+            let updates = dir.join("updates");
+            fs::create_dir_all(&updates)?;
+            if let Some(own) = own {
+                job::output(
+                    Command::new("cp")
+                        .args(["--archive", "--link", "--no-target-directory"])
+                        .args([&own.host_dir, dir]),
+                )?;
+            }
+            let link = |target: &Path, module: &External| {
+                let path = updates.join(&module.file_name);
+                remove_path(&path).and_then(|()| symlink(target, &path))
+            };
+            external.iter().try_for_each(|it| link(&it.stripped, it))?;
+            index(base, &release)?;
+            Ok(external
+                .iter()
+                .try_for_each(|it| link(it.guest_path().as_ref(), it))?)
+        })
+    }
+
+    /// `fill` gets an empty directory, and the path of `lib/modules/RELEASE` in it.
+    fn cached(
+        release: &str,
+        key: Key,
+        fill: impl FnOnce(&Path, &Path) -> Result<()>,
+    ) -> Result<Self> {
+        let cache = Cache::open()?;
+        let entry = cache.entry(Shelf::Products, &format!("modules-{}", key.finish()))?;
+        let relative = Path::new("lib/modules").join(release);
+        let made = entry.ensure(|base, _| fill(base, &base.join(&relative)));
         made.map_err(|error| cache.explain(error))?;
         let host_dir = entry.path().join(&relative);
         let installed = WalkDir::new(&host_dir).into_iter().flatten();
-        Ok(Some(Self {
+        Ok(Self {
             bytes: installed
                 .filter_map(|file| Some(file.metadata().ok()?.len()))
                 .sum(),
             guest_dir: Path::new("/").join(relative),
             host_dir,
             entry: entry.into(),
-        }))
+        })
     }
 
     /// Those of `names` that are modules, each after what it depends on, relative to the directory.
@@ -101,16 +155,37 @@ impl Modules {
     }
 }
 
-/// Ordinary users seldom have it on `PATH`.
-fn depmod() -> Option<PathBuf> {
-    job::find("depmod")
-        .or_else(|| Some("/sbin/depmod".into()).filter(|path: &PathBuf| path.exists()))
+fn index(base: &Path, release: &str) -> Result<()> {
+    // Ordinary users seldom have it on `PATH`.
+    let depmod = job::find("depmod")
+        .or_else(|| Some("/sbin/depmod".into()).filter(|path: &PathBuf| path.exists()));
+    let depmod = depmod.context("modules need depmod (Debian: kmod)")?;
+    job::output(Command::new(depmod).arg("--basedir").arg(base).arg(release)).map(drop)
+}
+
+/// All that depmod takes from a module.
+fn interface(module: &Path) -> Result<Vec<String>> {
+    let bytes = fs::read(module)?;
+    let elf = ElfFile64::<LittleEndian>::parse(&*bytes)?;
+    let mut facts = Vec::new();
+    for section in [".modinfo", "__ksymtab_strings"]
+        .iter()
+        .filter_map(|name| elf.section_by_name(name))
+    {
+        facts.extend(
+            String::from_utf8_lossy(section.data()?)
+                .split('\0')
+                .map(String::from),
+        );
+    }
+    facts.retain(|fact| !fact.starts_with("srcversion="));
+    Ok(facts)
 }
 
 /// The release, and for each place below `/lib/modules/RELEASE` the module that belongs there.
 fn survey(from: &Path) -> Result<(String, BTreeMap<PathBuf, PathBuf>)> {
     if let Ok(release) = fs::read_to_string(from.join(RELEASE)) {
-        let built = in_tree(from)?
+        let built = make_log::built_modules(from)?
             .into_iter()
             .filter(|path| from.join(path).exists());
         let files = built.map(|path| (Path::new("kernel").join(&path), from.join(path)));

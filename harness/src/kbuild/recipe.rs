@@ -2,13 +2,15 @@
 
 use std::{fs, path::Path};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{
     Kernel,
     config::{self, Config},
     counters,
+    external::{self, Headers},
+    make_log,
     source::{self, Number, Outside, Source},
     stored::{self, Manifest},
     toolchain::Toolchain,
@@ -24,7 +26,7 @@ use crate::{
     },
     patches::{catalog::Catalog, series::Series},
     progress::{self, Step},
-    target::{Build, Profile},
+    target::{Build, Profile, Stop},
     text::shell_line,
 };
 
@@ -32,9 +34,6 @@ use crate::{
 const KERNELS_KEPT: usize = 64;
 /// Enough for all of the project's, so that an edit to a check builds none of them again.
 const MUTANTS_KEPT: usize = 128;
-
-/// Lines of compiler warnings to pass on.
-const WARNING_LINES: usize = 40;
 
 /// Everything that decides what kernel is built, read once.
 pub(crate) struct Recipe {
@@ -97,7 +96,13 @@ impl Recipe {
     /// The source before any patch, and the series that belongs on it.
     pub(crate) fn parts(&self) -> Result<(Tree, Series)> {
         let tree = self.source.tree(&self.cache);
-        let tree = tree.map_err(|error| self.cache.explain(error))?;
+        let mut tree = tree.map_err(|error| self.cache.explain(error))?;
+        if let Some(Stop::Commit(commit)) = &self.build.stop {
+            let Source::Directory(dir) = &self.source else {
+                bail!("--at-commit needs a git tree as --source");
+            };
+            source::go_to_commit(&mut tree, dir, commit)?;
+        }
         let mut series = match &self.catalog {
             Some(catalog) => {
                 let release = tree.release()?;
@@ -108,6 +113,9 @@ impl Recipe {
         };
         series.caveat.iter().for_each(progress::warn_once);
         series.drop_superseded(|path| tree.text(path))?;
+        if let Some(Stop::Patches(count)) = self.build.stop {
+            series.patches.truncate(count);
+        }
         Ok((tree, series))
     }
 
@@ -156,19 +164,24 @@ impl Recipe {
     }
 
     pub(super) fn kernel(&self) -> Result<Kernel> {
-        let memo = self.source.id().map(|source| {
-            Key::of(source)
-                .with(self.catalog.as_ref().map(Catalog::key).unwrap_or_default())
-                .with(self.config_with_series.key())
-                .with(self.config_without_series.key())
-                .with(&self.toolchain.key)
-                .finish()
-        });
+        let memo = self
+            .source
+            .id()
+            .filter(|_| self.build.stop.is_none())
+            .map(|source| {
+                Key::of(source)
+                    .with(self.catalog.as_ref().map(Catalog::key).unwrap_or_default())
+                    .with(self.config_with_series.key())
+                    .with(self.config_without_series.key())
+                    .with(&self.toolchain.key)
+                    .finish()
+            });
         if let Some(known) = memo.as_ref().and_then(|m| self.cache.recall::<Shortcut>(m)) {
             let entry = self.cache.entry(Shelf::Kernels, &known.kernel)?;
             if let Some(manifest) = Manifest::read(entry.path()) {
                 known.caveat.iter().for_each(progress::warn_once);
-                return Ok(manifest.into_kernel(entry, self.build.arch));
+                let kernel = manifest.into_kernel(entry, self.build.arch);
+                return self.with_modules(kernel, &known.kernel, || self.tree());
             }
         }
         let (tree, caveat) = self.tree_and_caveat()?;
@@ -212,7 +225,39 @@ impl Recipe {
         self.cache.trim(shelf, kept)?;
         let manifest = Manifest::read(entry.path());
         let manifest = manifest.ok_or_else(|| anyhow::anyhow!("the kernel left the cache"))?;
-        Ok(manifest.into_kernel(entry, self.build.arch))
+        let kernel = manifest.into_kernel(entry, self.build.arch);
+        self.with_modules(kernel, &key, || Ok(tree.clone()))
+    }
+
+    /// Adds those of `--module` to the kernel `key`, which was made from `tree`.
+    fn with_modules(
+        &self,
+        mut kernel: Kernel,
+        key: &str,
+        tree: impl Fn() -> Result<Tree>,
+    ) -> Result<Kernel> {
+        kernel.require_modules(&self.build.modules)?;
+        let headers = || {
+            let tree = tree()?;
+            let mut work = self.work_tree(&tree)?;
+            work.configure(self.config(&tree)?)?;
+            let image = kernel
+                .image
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy();
+            work.prepare_for_modules(key, [&image, "modules", &version_argument(key)])?;
+            Ok(Headers::Ours(work.into()))
+        };
+        kernel.external =
+            external::build(&self.build.modules, Key::of(key), &self.toolchain, headers)?;
+        Ok(kernel)
+    }
+
+    fn work_tree(&self, tree: &Tree) -> Result<WorkTree> {
+        // Other patches than ours are seldom in sched.h, so both sides of a comparison share objects.
+        let home = self.label(tree.has_series()?);
+        WorkTree::open(&self.cache, tree, &self.toolchain, &home)
     }
 
     /// The variant's name. Those whose objects would nearly all differ get work trees of their own.
@@ -238,10 +283,8 @@ impl Recipe {
 
     fn compile(&self, tree: &Tree, key: &str, dir: &Path) -> Result<()> {
         let (arch, release) = (self.build.arch, tree.release()?.name);
-        // Other patches than ours are seldom in sched.h, so both sides of a comparison share objects.
-        let home = self.label(tree.has_series()?);
         let label = self.label(!self.build.unpatched);
-        let mut work = WorkTree::open(&self.cache, tree, &self.toolchain, &home)?;
+        let mut work = self.work_tree(tree)?;
         let warning = work.configure(self.config(tree)?)?;
         let dot_config = fs::read_to_string(work.objects().join(".config"))?;
         let image = stored::image_path(arch, &dot_config);
@@ -249,9 +292,7 @@ impl Recipe {
         let has_scripts = config::set_to("y", &dot_config).contains("GDB_SCRIPTS");
 
         let step = Step::start(format_args!("Building Linux {release} ({arch}, {label})"));
-        // This becomes part of `uname -v`, at the cost of recompiling one small file.
-        let identity = format!("perfclock-{key}");
-        let version = format!("KBUILD_BUILD_VERSION={identity}");
+        let version = version_argument(key);
         let goals = [stored::file_name(image)]
             .into_iter()
             .chain(has_modules.then_some("modules"));
@@ -266,9 +307,7 @@ impl Recipe {
         if has_modules {
             stored::collect_modules(&work.objects(), dir)?;
         }
-        if said.contains("warning:") {
-            said.lines().take(WARNING_LINES).for_each(progress::info);
-        }
+        make_log::show_warnings(&said);
         step.done();
         Manifest {
             source: self.source.to_string(),
@@ -276,7 +315,7 @@ impl Recipe {
             image: stored::file_name(image).to_owned(),
             image_size: stored::collect(&work.objects(), image, dir)?,
             release,
-            identity,
+            identity: identity(key),
             warning,
         }
         .write(dir)
@@ -312,6 +351,15 @@ impl Recipe {
             Ok(())
         })
     }
+}
+
+fn identity(key: &str) -> String {
+    format!("perfclock-{key}")
+}
+
+/// Makes the identity part of `uname -v`, at the cost of recompiling one small file.
+fn version_argument(key: &str) -> String {
+    format!("KBUILD_BUILD_VERSION={}", identity(key))
 }
 
 /// Says before the download that the series may not apply, and stops where that is likely.

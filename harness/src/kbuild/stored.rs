@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use perfclock_qemu::Arch;
 use serde::{Deserialize, Serialize};
 
-use super::{Kernel, modules};
+use super::{Kernel, make_log, modules};
 use crate::host::cache::{self, Entry};
 
 const MANIFEST: &str = "kernel.json";
@@ -79,7 +79,7 @@ pub(super) fn collect(objects: &Path, image: &str, dir: &Path) -> Result<u64> {
 pub(super) fn collect_modules(objects: &Path, dir: &Path) -> Result<()> {
     let lists = modules::TREE_FILES.map(Into::into).into_iter();
     lists
-        .chain(modules::in_tree(objects)?)
+        .chain(make_log::built_modules(objects)?)
         .try_for_each(|path| keep(objects, &path, dir))
 }
 

@@ -97,6 +97,13 @@ impl Toolchain {
         Command::new(format!("{}{name}", self.prefix))
     }
 
+    pub(super) fn objcopy(&self) -> Command {
+        match self.llvm {
+            true => Command::new("llvm-objcopy"),
+            false => self.tool("objcopy"),
+        }
+    }
+
     pub(super) fn make(&self) -> Command {
         let mut make = Command::new("make");
         for (name, _) in env::vars_os() {

@@ -39,6 +39,9 @@ struct State {
     toolchain: String,
     /// The key of what `.config` was made from.
     configured: String,
+    /// The key of the kernel whose modules can be built here as the tree stands, if any.
+    #[serde(default)]
+    ready_for_modules: String,
 }
 
 /// A work tree that this process alone may use.
@@ -108,6 +111,7 @@ impl WorkTree {
     fn recover(&mut self) -> Result<()> {
         if self.state.toolchain != self.toolchain.key {
             self.state.configured.clear();
+            self.state.ready_for_modules.clear();
             self.save()?;
             remove_path(&self.objects())?;
             self.state.toolchain.clone_from(&self.toolchain.key);
@@ -143,6 +147,7 @@ impl WorkTree {
         }
         let in_flight = outdated.iter().map(|path| (path.clone(), String::new()));
         self.state.changed.extend(in_flight);
+        self.state.ready_for_modules.clear();
         self.save()?;
         // In path order, a file goes before the directory that takes its name is filled.
         for path in &outdated {
@@ -164,6 +169,7 @@ impl WorkTree {
         if self.state.configured != key || !dot_config.exists() {
             let step = Step::start("Configuring");
             self.state.configured.clear();
+            self.state.ready_for_modules.clear();
             self.save()?;
             self.make(&step, ["tinyconfig"])?;
             let merged = config.merge_into(&fs::read_to_string(&dot_config)?);
@@ -175,6 +181,18 @@ impl WorkTree {
         config
             .verify(&fs::read_to_string(&dot_config)?)
             .context(Fault::Unbuildable)
+    }
+
+    /// Makes these goals, which leave what the modules of the kernel `key` are built against.
+    pub(super) fn prepare_for_modules(&mut self, key: &str, goals: [&str; 3]) -> Result<()> {
+        if self.state.ready_for_modules != key {
+            let step = Step::start("Preparing the kernel's tree for modules");
+            self.make(&step, goals)?;
+            step.done();
+            self.state.ready_for_modules = key.into();
+            self.save()?;
+        }
+        Ok(())
     }
 
     /// Runs the kernel's make, and returns what it said besides its progress lines.

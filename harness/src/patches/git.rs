@@ -10,13 +10,13 @@ use anyhow::{Context, Result, ensure};
 use super::version::{Release, is_kernel_tree};
 use crate::host::job;
 
-pub(super) struct Repository {
+pub(crate) struct Repository {
     pub top: PathBuf,
 }
 
 impl Repository {
     /// The user's kernel tree.
-    pub(super) fn open(dir: &Path) -> Result<Self> {
+    pub(crate) fn open(dir: &Path) -> Result<Self> {
         let name = dir.display();
         ensure!(dir.is_dir(), "{name} is not a directory");
         let top = Self { top: dir.into() }
@@ -29,7 +29,7 @@ impl Repository {
         Ok(Self { top: top.into() })
     }
 
-    pub(super) fn command(&self, args: &[&str]) -> Command {
+    pub(crate) fn command(&self, args: &[&str]) -> Command {
         let mut git = Command::new("git");
         git.current_dir(&self.top).args(args);
         // Under a hook or `git rebase --exec`, these would send git to the caller's repository.
@@ -40,11 +40,11 @@ impl Repository {
     }
 
     /// Runs git and returns its output without the last newline.
-    pub(super) fn run(&self, args: &[&str]) -> Result<String> {
+    pub(crate) fn run(&self, args: &[&str]) -> Result<String> {
         Ok(job::output(&mut self.command(args))?.trim_end().to_owned())
     }
 
-    pub(super) fn commit(&self, revision: &str) -> Result<String> {
+    pub(crate) fn commit(&self, revision: &str) -> Result<String> {
         let parse = |name: &str| self.run(&["rev-parse", "--verify", "--end-of-options", name]);
         // In two steps, since `:/subject` would take the suffix for part of its pattern.
         parse(revision)

@@ -6,7 +6,7 @@ mod changes;
 mod cover;
 pub(crate) mod drift;
 pub(crate) mod export;
-mod git;
+pub(crate) mod git;
 mod mail;
 mod mailbox;
 mod notes;

@@ -43,7 +43,7 @@ fn container(
         ("name", name.to_owned()),
         ("tests", results.len().to_string()),
         ("failures", totals.failed.to_string()),
-        ("errors", totals.stalled.to_string()),
+        ("errors", totals.without_verdict().to_string()),
         ("skipped", totals.skipped.to_string()),
         ("time", format!("{seconds:.3}")),
     ];
@@ -59,7 +59,7 @@ fn test_case(xml: &mut Xml, result: &CheckResult, rerun: &Rerun) -> io::Result<(
         Verdict::Pass => ("system-out", None),
         Verdict::Fail(failure) => ("failure", Some(&failure.message)),
         Verdict::Skip(why) => ("skipped", Some(why)),
-        Verdict::Stalled(why) => ("error", Some(why)),
+        Verdict::Stalled(why) | Verdict::Error(why) => ("error", Some(why)),
     };
     let message = message.map(|message| printable(message));
     let time = format!("{:.3}", result.seconds);

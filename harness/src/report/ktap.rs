@@ -20,7 +20,7 @@ pub(super) fn render(report: &Report, rerun: &Rerun) -> Result<String> {
         }
         text += &prefixed("    ", &subtest);
         let totals = Totals::of(results);
-        text += &match (totals.failed + totals.stalled, totals.passed) {
+        text += &match (totals.failed + totals.without_verdict(), totals.passed) {
             (0, 0) => format!("ok {number} {group} # SKIP\n"),
             (0, _) => format!("ok {number} {group}\n"),
             _ => format!("not ok {number} {group}\n"),
@@ -37,6 +37,8 @@ fn result_line(number: usize, result: &CheckResult) -> String {
         Verdict::Pass => format!("ok {number} {name}\n"),
         Verdict::Fail(_) => format!("not ok {number} {name}\n"),
         Verdict::Skip(why) => format!("ok {number} {name} # SKIP {}\n", one_line(why)),
-        Verdict::Stalled(why) => format!("not ok {number} {name} # ERROR {}\n", one_line(why)),
+        Verdict::Stalled(why) | Verdict::Error(why) => {
+            format!("not ok {number} {name} # ERROR {}\n", one_line(why))
+        }
     }
 }

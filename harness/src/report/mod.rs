@@ -41,6 +41,7 @@ pub(crate) struct Outputs {
 }
 
 /// The command line that runs one check again, on the same kernel and machine.
+#[derive(Clone)]
 pub(crate) struct Rerun {
     pub program: OsString,
     pub flags: Vec<OsString>,

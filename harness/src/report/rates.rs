@@ -34,7 +34,9 @@ pub(super) fn describe<'a>(runs: &[&'a CheckResult], total: usize) -> (&'a Verdi
     let mut text = format!("{count} of {total} runs");
     match worst {
         Verdict::Pass => {}
-        Verdict::Skip(why) | Verdict::Stalled(why) => text += &format!(": {why}"),
+        Verdict::Skip(why) | Verdict::Stalled(why) | Verdict::Error(why) => {
+            text += &format!(": {why}")
+        }
         Verdict::Fail(_) if count == total && total > 1 => {}
         Verdict::Fail(_) => {
             if count > SEEDS_SHOWN {

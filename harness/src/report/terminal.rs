@@ -23,7 +23,7 @@ fn label(verdict: &Verdict, colour: bool) -> String {
     let code = match verdict {
         Verdict::Pass => 32,
         Verdict::Fail(_) => 31,
-        Verdict::Skip(_) | Verdict::Stalled(_) => 33,
+        Verdict::Skip(_) | Verdict::Stalled(_) | Verdict::Error(_) => 33,
     };
     match colour {
         true => format!("\x1b[{code}m{:5}\x1b[0m", verdict.label()),
@@ -58,7 +58,7 @@ pub(super) fn body(result: &CheckResult, rerun: &Rerun) -> String {
 fn details(result: &CheckResult) -> String {
     let mut text = match &result.verdict {
         Verdict::Pass => String::new(),
-        Verdict::Skip(why) | Verdict::Stalled(why) => prefixed("", why),
+        Verdict::Skip(why) | Verdict::Stalled(why) | Verdict::Error(why) => prefixed("", why),
         Verdict::Fail(failure) => [
             ("", Some(&failure.message)),
             ("expected: ", failure.expected.as_ref()),

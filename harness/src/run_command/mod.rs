@@ -1,23 +1,24 @@
 //! Runs one command in the guest as if it ran here.
 
+pub(crate) mod attach;
 mod fetch;
 mod keyboard;
+mod streams;
 
 use std::{
     ffi::{OsStr, OsString},
-    io::{self, IsTerminal, Write},
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use anyhow::{Context, Result};
-use keyboard::{ESCAPE_NAME, Input};
-use perfclock_protocol::{CommandSpec, Event, Request, Task, TerminalSize};
+use keyboard::ESCAPE_NAME;
+use perfclock_protocol::{Event, Request, Task};
+use streams::Streams;
 
 use crate::{
     exit::{Exit, Fault},
-    host::terminal::{self, RawTerminal},
     kbuild::Kernel,
     payload::Files,
     progress,
@@ -41,14 +42,11 @@ enum Ending {
 
 struct Relay<'a, 'b> {
     session: &'a mut Session<'b>,
-    input: Option<Input>,
-    /// The size that the guest's terminal has, if it has one.
-    terminal: Option<TerminalSize>,
+    streams: Streams,
     /// Whether a kernel report has been shown. From then on, all that the kernel says is.
     reported: bool,
 }
 
-/// With `interactive`, a user at a terminal gets one in the guest too.
 pub(crate) fn execute(
     target: &Target,
     argv: &[OsString],
@@ -60,13 +58,7 @@ pub(crate) fn execute(
     let kernel = Kernel::prepare(&target.build)?;
     let launcher = Launcher::new(&kernel, &target.machine, None)?;
 
-    let at_terminal = io::stdin().is_terminal();
-    let spec = CommandSpec {
-        terminal: (interactive && at_terminal).then(terminal::size),
-        // Reading the terminal would stop a harness that runs in the background.
-        takes_input: (interactive || !at_terminal) && !keyboard::is_at_its_end(),
-        ..command_at(None, argv)
-    };
+    let spec = streams::fitted(command_at(None, argv), interactive);
     if spec.takes_input && target.machine.icount {
         warn_of_inexact_run("standard input");
     }
@@ -77,18 +69,13 @@ pub(crate) fn execute(
             "`exit` ends the guest. {ESCAPE_NAME} ends it at any time, with a post-mortem."
         ));
     }
-    let raw = spec.terminal.map(|_| RawTerminal::enter()).transpose()?;
     let mut relay = Relay {
-        input: spec
-            .takes_input
-            .then(|| Input::forward(session.requests.clone(), at_terminal)),
+        streams: Streams::open(&spec, session.requests.clone())?,
         session: &mut session,
-        terminal: spec.terminal,
         reported: false,
     };
     let ending = relay.until_the_end(&launcher);
-    drop(raw);
-    relay.terminal = None;
+    relay.streams.give_the_terminal_back();
     relay.show_log();
     let reported = relay.reported;
 
@@ -168,7 +155,7 @@ impl Relay<'_, '_> {
             if let Some((_, headline)) = limit.take_if(|(end, _)| self.session.is_past(*end)) {
                 return Ok(Ending::Died(Death::Hung, headline));
             }
-            if self.input.as_ref().is_some_and(Input::has_escaped) {
+            if self.streams.has_escaped() {
                 return Ok(Ending::Died(
                     Death::Hung,
                     format!("{ESCAPE_NAME} was pressed"),
@@ -179,28 +166,15 @@ impl Relay<'_, '_> {
     }
 
     fn pass_on(&mut self, event: Event) -> Result<()> {
-        match event {
-            Event::Stdout(bytes) => {
-                let mut stdout = io::stdout();
-                let written = stdout.write_all(&bytes).and_then(|()| stdout.flush());
-                written.context("cannot write the command's output")?;
-            }
-            Event::Stderr(bytes) => _ = io::stderr().write_all(&bytes),
-            Event::InputTaken => self.input.iter().for_each(Input::acknowledge),
-            Event::Alive => {}
-            event => return Err(Session::out_of_turn(&event)),
+        match self.streams.pass_on(event)? {
+            None | Some(Event::Alive | Event::Started) => Ok(()),
+            Some(event) => Err(Session::out_of_turn(&event)),
         }
-        Ok(())
     }
 
     fn tend_terminal(&mut self) {
-        let Some(old) = self.terminal else { return };
-        let size = terminal::size();
-        if size != old {
-            self.session.requests.send(&Request::Resize(size));
-            self.terminal = Some(size);
-        }
-        if self.reported || self.session.has_report() {
+        self.streams.follow_the_terminals_size();
+        if self.streams.has_terminal() && (self.reported || self.session.has_report()) {
             self.show_log();
         }
     }
@@ -223,7 +197,11 @@ impl Relay<'_, '_> {
         }
         self.reported |= log.report.is_some();
         // A raw terminal does not return to the margin by itself.
-        let end = if self.terminal.is_some() { "\r" } else { "" };
+        let end = if self.streams.has_terminal() {
+            "\r"
+        } else {
+            ""
+        };
         for line in printable(&lines.join("\n")).lines() {
             progress::line(format_args!("{line}{end}"));
         }

@@ -44,7 +44,14 @@ enum Machine {
     Arm64,
 }
 
+enum Concerns {
+    AnyPatch,
+    Perf,
+    OurSeries,
+}
+
 struct Variant {
+    concerns: Concerns,
     title: &'static str,
     machine: Machine,
     options: &'static [(&'static str, &'static str)],
@@ -52,22 +59,26 @@ struct Variant {
 
 const VARIANTS: [Variant; 4] = [
     Variant {
+        concerns: Concerns::OurSeries,
         title: "PERF_WALLCLOCK=n",
         machine: Machine::X86_64,
         options: &[("64BIT", "y"), ("SMP", "y"), ("PERF_WALLCLOCK", "n")],
     },
     Variant {
+        concerns: Concerns::AnyPatch,
         title: "SMP=n",
         machine: Machine::X86_64,
         options: &[("64BIT", "y"), ("SMP", "n"), ("PERF_WALLCLOCK", "y")],
     },
     Variant {
+        concerns: Concerns::AnyPatch,
         title: "32-bit x86",
         machine: Machine::I386,
         options: &[("64BIT", "n"), ("SMP", "y"), ("PERF_WALLCLOCK", "y")],
     },
     // x86 selects PERF_EVENTS.
     Variant {
+        concerns: Concerns::Perf,
         title: "PERF_EVENTS=n (arm64)",
         machine: Machine::Arm64,
         options: &[("PERF_EVENTS", "n")],
@@ -139,7 +150,15 @@ pub(crate) fn run(request: &Request) -> Result<Exit> {
         symbols: BTreeSet::new(),
     };
     check.each_patch(&recipe, &steps, &mut tally)?;
-    for variant in &VARIANTS {
+    let touches_perf = (series.patches.iter().flat_map(|patch| &patch.paths))
+        .any(|path| path.starts_with("kernel/events/") || path.contains("/perf_"));
+    let has_series = tree.has_series()?;
+    let applies = |variant: &&Variant| match variant.concerns {
+        Concerns::AnyPatch => true,
+        Concerns::Perf => touches_perf,
+        Concerns::OurSeries => touches_perf && has_series,
+    };
+    for variant in VARIANTS.iter().filter(applies) {
         let title = format!("builds with {}", variant.title);
         let gcc = Toolchain::prefix(variant.machine.arch()) + "gcc";
         if job::require([&*gcc]).is_ok() {

@@ -35,7 +35,7 @@ pub(super) fn run(
 ) -> Result<()> {
     let (machine, mut seat) = (launcher.machine, Some(seat));
     // In virtual time even an idle guest keeps the host busy.
-    let stays_seated = machine.icount || machine.console || machine.gdb;
+    let stays_seated = machine.icount || machine.console || machine.gdb || machine.is_exclusive();
     let mut aftermath = |session: &mut Session, whole: &mut CheckResult| {
         seat.take_if(|_| !stays_seated);
         await_settling(session, whole, launcher)

@@ -79,6 +79,9 @@ impl Options {
     }
 
     fn jobs(&self, machine: &Machine) -> usize {
+        if machine.is_exclusive() {
+            return 1;
+        }
         let watched = machine.gdb || machine.console;
         let cpus = thread::available_parallelism().map_or(1, NonZero::get);
         self.jobs

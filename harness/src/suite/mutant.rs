@@ -87,7 +87,7 @@ impl Mutant {
             .filter(named)
             .min_by_key(|result| match result.verdict {
                 Verdict::Fail(_) => 0,
-                Verdict::Stalled(_) => 1,
+                Verdict::Stalled(_) | Verdict::Error(_) => 1,
                 Verdict::Pass => 2,
                 Verdict::Skip(_) => 3,
             })
@@ -104,7 +104,9 @@ impl Mutant {
 fn judge(verdict: &Verdict, spins_in: Option<&str>, places: &[&Frame]) -> Outcome {
     let failure = match verdict {
         Verdict::Pass => return Outcome::Survived("the check passed".into()),
-        Verdict::Skip(why) | Verdict::Stalled(why) => return Outcome::Error(why.clone()),
+        Verdict::Skip(why) | Verdict::Stalled(why) | Verdict::Error(why) => {
+            return Outcome::Error(why.clone());
+        }
         Verdict::Fail(failure) => summary(failure),
     };
     let Some(symbol) = spins_in else {

@@ -104,18 +104,31 @@ pub(super) fn plan(checks: &[CheckInfo], launcher: &Launcher, options: &Options)
 pub(super) fn plan_user_tests(tests: &[Test], launcher: &Launcher, options: &Options) -> Plan {
     let nothing = Arc::new(Files::new(launcher.kernel.arch));
     let rounds = |test| (0..options.repeat.into()).map(move |round| (test, round));
-    let boot = |(place, (test, round)): (usize, (&Test, u64))| {
+    let (mut boots, mut skipped) = (Vec::new(), BTreeMap::new());
+    for (place, (test, round)) in tests.iter().flat_map(rounds).enumerate() {
+        let seed = options.seed.wrapping_add(round);
         let (shape, files, action) = match &test.start {
             Start::Command(command, files) => {
                 (Shape::default(), files, Action::Command(command.clone()))
             }
             Start::Boot(shape) => (shape.clone(), &nothing, Action::Boot),
+            Start::Never(why) => {
+                skipped.insert(
+                    place,
+                    vec![CheckResult::new(
+                        &test.name,
+                        seed,
+                        Verdict::Error(why.clone()),
+                    )],
+                );
+                continue;
+            }
         };
         let survive = options.survive.filter(|_| test.may_be_endless);
         let run = Run {
             place,
             name: test.name.clone(),
-            seed: options.seed.wrapping_add(round),
+            seed,
             deadline: (survive.or(launcher.chosen_deadline()))
                 .unwrap_or(launcher.deadline(test.seconds)),
             is_endless: survive.is_some(),
@@ -126,21 +139,13 @@ pub(super) fn plan_user_tests(tests: &[Test], launcher: &Launcher, options: &Opt
             },
             action,
         };
-        Boot {
+        boots.push(Boot {
             shape,
             files: Arc::clone(files),
             runs: vec![run],
-        }
-    };
-    Plan {
-        boots: tests
-            .iter()
-            .flat_map(rounds)
-            .enumerate()
-            .map(boot)
-            .collect(),
-        skipped: BTreeMap::new(),
+        });
     }
+    Plan { boots, skipped }
 }
 
 /// The inner error is the reason for a skip.

@@ -61,6 +61,8 @@ pub(crate) enum Verdict {
     Skip(String),
     /// The host stalled during every attempt, so the check's failure means nothing.
     Stalled(String),
+    /// The test does not build, so it says nothing of the kernel.
+    Error(String),
 }
 
 impl Report {
@@ -86,7 +88,9 @@ impl Report {
                 Verdict::Pass => {}
                 Verdict::Skip(_) if test.is_some() => {}
                 Verdict::Fail(failure) => return Err(error(&failure.message).context(Fault::Guest)),
-                Verdict::Skip(why) | Verdict::Stalled(why) => return Err(error(why)),
+                Verdict::Skip(why) | Verdict::Stalled(why) | Verdict::Error(why) => {
+                    return Err(error(why));
+                }
             }
         }
         Ok(())
@@ -99,7 +103,7 @@ impl Verdict {
         match self {
             Self::Skip(_) => 0,
             Self::Pass => 1,
-            Self::Stalled(_) => 2,
+            Self::Stalled(_) | Self::Error(_) => 2,
             Self::Fail(_) => 3,
         }
     }
@@ -110,6 +114,7 @@ impl Verdict {
             Self::Fail(_) => "FAIL",
             Self::Skip(_) => "SKIP",
             Self::Stalled(_) => "STALL",
+            Self::Error(_) => "ERROR",
         }
     }
 }
@@ -171,6 +176,7 @@ pub(crate) struct Totals {
     pub failed: usize,
     pub skipped: usize,
     pub stalled: usize,
+    pub errors: usize,
     #[serde(skip)]
     could_not_start: bool,
 }
@@ -184,10 +190,15 @@ impl Totals {
                 Verdict::Fail(_) => &mut totals.failed,
                 Verdict::Skip(_) => &mut totals.skipped,
                 Verdict::Stalled(_) => &mut totals.stalled,
+                Verdict::Error(_) => &mut totals.errors,
             } += 1;
             totals.could_not_start |= result.could_not_start;
         }
         totals
+    }
+
+    pub(crate) fn without_verdict(self) -> usize {
+        self.stalled + self.errors
     }
 
     /// A run that proved nothing is not green.
@@ -196,7 +207,7 @@ impl Totals {
             Exit::NOT_STARTED
         } else if self.failed > 0 {
             Exit::FAILED
-        } else if self.stalled > 0 || self.passed == 0 {
+        } else if self.without_verdict() > 0 || self.passed == 0 {
             Exit::UNTESTED
         } else {
             Exit::PASSED
@@ -210,6 +221,9 @@ impl std::fmt::Display for Totals {
         write!(f, "{passed} passed, {failed} failed, {skipped} skipped")?;
         if let stalled @ 1.. = self.stalled {
             write!(f, ", {stalled} without a verdict because the host stalled")?;
+        }
+        if let errors @ 1.. = self.errors {
+            write!(f, ", {errors} not built")?;
         }
         Ok(())
     }

@@ -90,7 +90,7 @@ pub(super) fn watch(
             }
             Turn::Said(Event::Stdout(bytes)) => printed.parser().feed(&bytes),
             Turn::Said(Event::Stderr(bytes)) => printed.parser().remark(&bytes),
-            Turn::Said(Event::Reaping) => {}
+            Turn::Said(Event::Reaping | Event::Started) => {}
             Turn::Said(Event::Alive) => {
                 let mut whole = match session.has_report() {
                     true => unjudged(run),

@@ -4,25 +4,25 @@ use std::{
     collections::BTreeSet,
     env,
     ffi::{OsStr, OsString},
-    fs::File,
+    fs::{self, File},
     io::Read,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     time::{Duration, UNIX_EPOCH},
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use perfclock_protocol::{
-    ByteBuf, CONFIG_PATH, CommandSpec, Job, SEED_VARIABLE, Setup, Share, Task,
+    BOOT_VARIABLE, ByteBuf, CONFIG_PATH, CommandSpec, Job, SEED_VARIABLE, Setup, Share, Task,
 };
 use perfclock_qemu::{Accel, Devices, Export, Server, VIRTUAL_EPOCH, Virtiofsd};
 
 use crate::{
-    host::cache::Cache,
     kbuild::{Kernel, modules::Modules},
     payload::{self, Files},
     progress,
     target::Machine,
+    vm::disks,
 };
 
 const PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin";
@@ -32,6 +32,7 @@ const MAX_COPIED_MODULES: u64 = 16 << 20;
 const CHANNEL_DRIVERS: &[&str] = &["virtio_pci", "virtio_mmio", "virtio_console"];
 const SHARE_DRIVERS: &[&str] = &["virtiofs", "9pnet_virtio", "9p", "overlay"];
 const DISK_DRIVERS: &[&str] = &["virtio_blk"];
+const NETWORK_DRIVERS: &[&str] = &["virtio_net"];
 
 /// A directory of the host's, and where the guest mounts it.
 struct Mount {
@@ -55,6 +56,8 @@ pub(super) struct GuestSetup<'a> {
     options: Option<BTreeSet<String>>,
     early_modules: Vec<String>,
     mounts: Vec<Mount>,
+    /// The modules of `--module`, by their paths in the guest.
+    sent_files: Vec<(String, ByteBuf)>,
 }
 
 /// What one boot needs beyond the command line's choices.
@@ -106,6 +109,7 @@ impl<'a> GuestSetup<'a> {
             options: options.map(|(built_in, modules)| &built_in | &modules),
             early_modules: Vec::new(),
             mounts: Vec::new(),
+            sent_files: Vec::new(),
         };
         if let Some(config) = kernel.config.clone().filter(|_| this.options.is_some()) {
             this.files.add_data(config, CONFIG_PATH.into());
@@ -122,13 +126,11 @@ impl<'a> GuestSetup<'a> {
             let dir = payload::absolute(dir)?;
             this.mount(dir.clone(), dir, MountKind::Share);
         }
-        match kernel
-            .modules
-            .as_deref()
-            .map(Modules::prepare)
-            .transpose()?
-            .flatten()
-        {
+        for module in &kernel.external {
+            let content = fs::read(&module.stripped)?;
+            this.sent_files.push((module.guest_path(), content.into()));
+        }
+        match Modules::of(kernel)? {
             Some(modules) => this.add_modules(modules)?,
             None => ensure!(
                 !kernel
@@ -144,6 +146,7 @@ impl<'a> GuestSetup<'a> {
         for (wanted, option, flag) in [
             (host_files.host_root, "OVERLAY_FS", "--host-root"),
             (!machine.disk.is_empty(), "VIRTIO_BLK", "--disk"),
+            (machine.network, "VIRTIO_NET", "--network"),
             (machine.numa > 1, "NUMA", "--numa"),
         ] {
             ensure!(
@@ -179,6 +182,7 @@ impl<'a> GuestSetup<'a> {
                 .iter()
                 .filter(|_| !self.machine.disk.is_empty()),
         );
+        drivers.extend(NETWORK_DRIVERS.iter().filter(|_| self.machine.network));
         for module in modules.load_order(&drivers)? {
             self.files.add_data(from.join(&module), at.join(&module));
             self.early_modules
@@ -222,7 +226,16 @@ impl<'a> GuestSetup<'a> {
             MountKind::Root => "--host-root",
             MountKind::Modules => "the share with this kernel's modules",
         });
-        mount.or((!self.machine.disk.is_empty()).then_some("--disk"))
+        let machine = self.machine;
+        let flags = [
+            (!machine.disk.is_empty(), "--disk"),
+            (machine.network, "--network"),
+            (!machine.forward.is_empty(), "--forward"),
+            (machine.reboots > 0, "--reboots"),
+        ];
+        mount.or(flags
+            .into_iter()
+            .find_map(|(given, flag)| given.then_some(flag)))
     }
 
     /// Starts what one boot needs on the host's side.
@@ -230,14 +243,15 @@ impl<'a> GuestSetup<'a> {
         let mut devices = Devices {
             numa_nodes: self.machine.numa,
             arguments: self.machine.qemu_arg.clone(),
-            ..Devices::default()
+            network: self.machine.network,
+            disks: self
+                .machine
+                .disk
+                .iter()
+                .map(disks::open)
+                .collect::<Result<_>>()?,
+            exports: Vec::new(),
         };
-        for &size in &self.machine.disk {
-            let disk = tempfile::tempfile_in(Cache::open()?.root())?;
-            disk.set_len(size)
-                .context("cannot make a scratch disk of that size")?;
-            devices.disks.push(disk);
-        }
         let mut shares = Vec::new();
         for (index, mount) in self.mounts.iter().enumerate() {
             let (tag, server) = (
@@ -284,6 +298,10 @@ impl<'a> GuestSetup<'a> {
             delay,
             date,
             entropy,
+            files: self.sent_files.clone(),
+            keeps_disks: self.machine.keeps_a_disk(),
+            may_reboot: self.machine.reboots > 0 && matches!(order.task, Task::Command(_)),
+            has_network: self.machine.network,
             task: order.task.clone(),
         })
     }
@@ -301,6 +319,7 @@ impl<'a> GuestSetup<'a> {
         let mut all = ours
             .map(|(name, value)| (name.into(), value.into()))
             .to_vec();
+        all.extend((self.machine.reboots > 0).then(|| (BOOT_VARIABLE.into(), "1".into())));
         let hosts = |name: &str| Some((name.into(), env::var_os(name)?));
         let has_terminal = matches!(&order.task, Task::Command(it) if it.terminal.is_some());
         all.extend(hosts("TERM").filter(|_| has_terminal || !is_exact));

@@ -2,6 +2,8 @@
 
 mod accelerator;
 mod debugger;
+pub(crate) mod disks;
+mod doors;
 mod guest_setup;
 mod kernel_log;
 mod launcher;
@@ -11,12 +13,15 @@ mod post_mortem;
 mod process;
 mod replay;
 mod report_kinds;
+mod requests;
 mod session;
 mod snapshots;
 mod symbols;
 
+pub(crate) use doors::Registry;
 pub(crate) use guest_setup::{Shape, command_at};
 pub(crate) use kernel_log::KernelLog;
 pub(crate) use launcher::{Launcher, warn_of_inexact_run};
 pub(crate) use post_mortem::{Frame, PostMortem};
-pub(crate) use session::{Death, Requests, Session, Turn};
+pub(crate) use requests::Requests;
+pub(crate) use session::{Death, Session, Turn};

@@ -1,9 +1,6 @@
 //! Unwinds an x86-64 kernel that has no frame pointers, by the ORC tables in its memory.
 
-use super::symbols::Symbols;
-
-/// Reads so many words at an address. Nothing if any of them is not mapped.
-pub(super) type Read<'a> = dyn FnMut(u64, usize) -> Option<Vec<u64>> + 'a;
+use super::symbols::{Read, Table};
 
 const ENTRY_BYTES: u64 = 6;
 /// Indices into `struct pt_regs`. From `REGS_IP` on, it is what the CPU itself pushes.
@@ -93,7 +90,7 @@ impl Tables {
 
 impl Orc {
     /// Releases number things differently. The first instruction of a function shows how.
-    pub(super) fn find(symbols: &Symbols, read: &mut Read) -> Option<Self> {
+    pub(super) fn find(symbols: &Table, read: &mut Read) -> Option<Self> {
         let starts = symbols.address_of("__start_orc_unwind_ip")?;
         let tables = Tables {
             starts,

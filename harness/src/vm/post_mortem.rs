@@ -7,8 +7,8 @@ use perfclock_qemu::{Arch, CpuState, Vm};
 use serde::Serialize;
 
 use super::{
-    orc::{Orc, REGS_BP, REGS_IP, Read, State},
-    symbols::{SourceLine, Symbols, with_source},
+    orc::{Orc, REGS_BP, REGS_IP, State},
+    symbols::{Read, SourceLine, Symbols, Table, with_source},
 };
 
 const MAX_FRAMES: usize = 40;
@@ -55,15 +55,33 @@ pub(super) fn examine(vm: &mut Vm, arch: Arch, symbols: &Symbols) -> Result<Vec<
             let words = vm.read_words(index, address, count).ok();
             words.filter(|words| words.len() == count)
         };
+        let mut frames = unwind(&state, arch, &symbols.vmlinux, &mut read);
+        name_places_in_modules(&mut frames, symbols, &mut read);
         Cpu {
-            frames: unwind(&state, arch, symbols, &mut read),
+            frames,
             registers: state.registers,
         }
     });
     Ok(cpus.collect())
 }
 
-fn unwind(cpu: &CpuState, arch: Arch, symbols: &Symbols, read: &mut Read) -> Vec<Frame> {
+fn name_places_in_modules(frames: &mut [Frame], symbols: &Symbols, read: &mut Read) {
+    let is_unknown = |frame: &Frame| frame.symbol.is_none() && frame.address >> 63 == 1;
+    for (depth, frame) in frames
+        .iter_mut()
+        .enumerate()
+        .filter(|(_, it)| is_unknown(it))
+    {
+        let is_return = u64::from(depth > 0);
+        if let Some((name, offset, source)) =
+            symbols.find_in_modules(frame.address - is_return, read)
+        {
+            (frame.symbol, frame.offset, frame.source) = (Some(name), offset + is_return, source);
+        }
+    }
+}
+
+fn unwind(cpu: &CpuState, arch: Arch, symbols: &Table, read: &mut Read) -> Vec<Frame> {
     // A call that never returns can be the last instruction of its function.
     let frame = |address: u64, is_return: bool, guessed| {
         let inside = address.saturating_sub(is_return.into());

@@ -164,3 +164,16 @@ fn check_finds_each_kind_of_flaw() {
         check(&sandbox, "").exits(1, findings);
     }
 }
+
+#[test]
+fn check_spares_a_strangers_patch_our_options() {
+    let sandbox = Sandbox::new();
+    sandbox.sh(
+        "cd linux; echo 'int stranger;' >> kernel/fork.c; git commit -qam Other
+        git format-patch -q -1 -o ../other",
+    );
+    let said = sandbox
+        .run("series check --source linux.tar --patches other")
+        .succeeds();
+    assert!(said.contains("SMP=n") && !said.contains("PERF_"), "{said}");
+}

@@ -164,3 +164,34 @@ fn a_release_is_downloaded_once_and_only_with_the_right_checksum() {
     sandbox.sh("rm -r mirror");
     assert!(build("v6.12.3").has_symbol("wallclock_one"));
 }
+
+#[test]
+fn a_commit_is_built_without_being_checked_out() {
+    let sandbox = Sandbox::new();
+    sandbox.sh("cd linux; git switch -q work; echo 'int unsaved;' >> kernel/fork.c");
+    let symbols = |commit: &str| {
+        let ran = sandbox.run(&format!("build --source linux --at-commit {commit}"));
+        ["patched_2", "wallclock_one", "unsaved"].map(|name| ran.has_symbol(name))
+    };
+    assert_eq!(symbols("main"), [false, false, false]);
+    assert_eq!(symbols("HEAD~"), [true, false, false]);
+    assert_eq!(symbols("HEAD"), [true, true, false]);
+    assert_eq!(
+        sandbox.sh("git -C linux status --short"),
+        " M kernel/fork.c"
+    );
+}
+
+#[test]
+fn a_commit_that_does_not_build_is_the_first_that_fails() {
+    let sandbox = Sandbox::new();
+    sandbox.sh(
+        "cd linux; echo 'int broken = ;' >> kernel/fork.c; git commit -qam Break
+        git revert --no-edit HEAD",
+    );
+    let ran = sandbox.run("test --source linux --each-commit HEAD~2..");
+    ran.exits(1, &["The first that fails is 1/2", " Break\n", "fork.c:4"]);
+    sandbox
+        .run("test --source linux --each-commit HEAD")
+        .exits(2, &["give HEAD.."]);
+}

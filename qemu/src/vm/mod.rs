@@ -304,6 +304,17 @@ impl Vm {
         self.execute("cont", &json!({})).map(drop)
     }
 
+    /// Boots a guest again that has reset the machine. Its disks stay as it left them.
+    pub fn reboot(&mut self) -> Result<()> {
+        self.execute("set-action", &json!({ "reboot": "reset" }))?;
+        self.qmp.was_reset = false;
+        self.execute("system_reset", &json!({}))?;
+        self.await_monitor(|qmp| qmp.was_reset.then_some(()))?;
+        self.execute("set-action", &json!({ "reboot": "shutdown" }))?;
+        self.qmp.shutdown = None;
+        self.resume()
+    }
+
     /// Reads up to `count` 64-bit words at a virtual address, as `cpu` sees it.
     pub fn read_words(&mut self, cpu: u32, address: u64, count: usize) -> Result<Vec<u64>> {
         let dump = self.human(cpu, &format!("x /{count}gx {address:#x}"))?;

@@ -44,7 +44,7 @@ pub(crate) fn run(attempt: &mut Attempt, targets: &Targets, host: &Host) -> Resu
         Kind::Programs => slow_tests(attempt, "guest", "real_programs unpatched ::host"),
         Kind::Install => slow_tests(attempt, "boot", "install::"),
         Kind::Stock => slow_tests(attempt, "boot", "stock::"),
-        Kind::Workbench => slow_tests(attempt, "boot", "workbench::"),
+        Kind::Workbench => slow_tests(attempt, "boot", "workbench:: selftests::"),
         Kind::Drills => slow_tests(attempt, "boot", "drills::"),
         Kind::Suite if target.unpatched => unpatched(attempt),
         Kind::Suite => attempt.checks(&[]).map(drop),

@@ -142,10 +142,12 @@ impl Step<'_> {
             Lint => "test-lint series-check".into(),
             Bindings => "headers cross-arm64 cross-x86_64 test-bindgen".into(),
             Compile | Link => "series-check cross-arm64 cross-x86_64".into(),
-            Rust => format!("{guest} headers series-check cross-arm64 test-wallprof test-shares test-gdb"),
+            Rust => format!(
+                "{guest} headers series-check cross-arm64 test-wallprof test-shares test-gdb"
+            ),
             Wallprof => format!("{guest} cross-arm64 test-wallprof"),
             Programs => format!("{guest} test-wallprof test-programs"),
-            Workbench => format!("{guest} llvm test-gdb"),
+            Workbench => format!("{guest} llvm test-gdb headers"),
             Tools | Kselftests => format!("{guest} headers"),
             Stress | Races => format!("{guest} parallel"),
             Install | Stock | Suite | Locking | Drills | Coverage | Mutants => guest,

@@ -10,18 +10,22 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use perfclock_protocol::{ByteBuf, Event, PORT_NAME, Request, encode, read_message};
-
-/// With its header, this fits one write to a virtio port.
-const CHUNK: usize = 32_000;
+use perfclock_protocol::{ByteBuf, CHUNK, Event, PORT_NAME, Request, encode, read_message};
 
 pub(super) struct Channel {
-    port: File,
-    /// Keeps the frames of different threads apart.
-    sending: Mutex<()>,
+    from: File,
+    /// The lock keeps the frames of different threads apart.
+    to: Mutex<File>,
 }
 
 impl Channel {
+    pub(super) fn over(from: File, to: File) -> &'static Self {
+        Box::leak(Box::new(Self {
+            from,
+            to: to.into(),
+        }))
+    }
+
     /// Waits for the port. The deadline is the host's, since virtual time races while idle.
     pub(super) fn open() -> Result<&'static Self> {
         loop {
@@ -32,8 +36,7 @@ impl Channel {
                 if name.trim_end() == PORT_NAME {
                     let device = Path::new("/dev").join(port.file_name());
                     let port = File::options().read(true).write(true).open(device)?;
-                    let sending = Mutex::new(());
-                    return Ok(Box::leak(Box::new(Self { port, sending })));
+                    return Ok(Self::over(port.try_clone()?, port));
                 }
             }
             thread::sleep(Duration::from_millis(2));
@@ -42,9 +45,8 @@ impl Channel {
 
     pub(super) fn send(&self, event: &Event) {
         let frame = encode(event);
-        let _sending = self.sending.lock();
         // This fails only while the machine is going down, which the host sees for itself.
-        let _ = (&self.port).write_all(&frame);
+        let _ = self.to.lock().map(|mut to| to.write_all(&frame));
     }
 
     /// Sends all that can be read, in pieces.
@@ -60,6 +62,6 @@ impl Channel {
 
     /// Only for use after a `send`: until the host has connected, a read finds the end of file.
     pub(super) fn receive(&self) -> io::Result<Request> {
-        read_message(&self.port)
+        read_message(&self.from)
     }
 }

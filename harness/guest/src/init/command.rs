@@ -25,7 +25,7 @@ use nix::{
 };
 use perfclock_protocol::{ByteBuf, CommandSpec, Event, TerminalSize};
 
-use super::{Channel, KernelLog, processes};
+use super::{Channel, processes, reboot};
 
 /// So that any user can open the streams again, as `>/dev/stdout` does.
 const FOR_ANY_USER: Mode = Mode::from_bits_truncate(0o666);
@@ -42,13 +42,15 @@ struct Streams {
     outputs: Vec<(File, Envelope)>,
 }
 
+/// Returns its status, as a shell would give it. `afterwards` runs before the last output is awaited.
 pub(super) fn run(
     channel: &'static Channel,
-    log: &KernelLog,
     environment: &[(ByteBuf, ByteBuf)],
     spec: &CommandSpec,
     input: Option<Receiver<ByteBuf>>,
-) -> Result<()> {
+    may_reboot: bool,
+    afterwards: impl FnOnce(),
+) -> Result<u8> {
     let mut argv = spec.argv.iter().map(|word| OsStr::from_bytes(word));
     let program = argv.next().context("the command is empty")?;
     let mut command = processes::command(program, environment);
@@ -59,26 +61,30 @@ pub(super) fn run(
         Some(size) => attach_terminal(&mut command, size)?,
         None => attach_pipes(&mut command)?,
     };
+    let outputs = streams
+        .outputs
+        .into_iter()
+        .map(|(output, event)| match may_reboot {
+            true => reboot::forward_at_once(channel, output, event),
+            // A terminal's end is an error, EIO.
+            false => Ok(vec![thread::spawn(move || {
+                _ = channel.forward(output, event)
+            })]),
+        });
+    let forwarders = outputs.collect::<Result<Vec<_>>>()?;
     let child = processes::start(command)?;
 
     match input {
         Some(input) => drop(thread::spawn(move || feed(channel, &input, streams.input))),
         None => drop(streams.input),
     }
-    let status = thread::scope(|scope| {
-        for (output, event) in streams.outputs {
-            // A terminal's end is an error, EIO.
-            scope.spawn(move || channel.forward(output, event).ok());
-        }
-        let status = processes::wait(child);
-        channel.send(&Event::Reaping);
-        processes::kill_all();
-        status
-    })?;
-    let status = status.code().unwrap_or(128 + status.signal().unwrap_or(0)) as u8;
-    log.flush();
-    channel.send(&Event::Exited(status));
-    Ok(())
+    let status = processes::wait(child)?;
+    afterwards();
+    forwarders
+        .into_iter()
+        .flatten()
+        .for_each(|thread| _ = thread.join());
+    Ok(status.code().unwrap_or(128 + status.signal().unwrap_or(0)) as u8)
 }
 
 fn attach_pipes(command: &mut Command) -> Result<Streams> {

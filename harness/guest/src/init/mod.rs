@@ -6,8 +6,11 @@ mod command;
 mod fetch;
 mod kernel_log;
 mod mounts;
+mod network;
 mod processes;
+mod reboot;
 mod system;
+pub(crate) mod visit;
 
 use std::{
     ffi::OsStr,
@@ -17,12 +20,12 @@ use std::{
     thread,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use channel::Channel;
 use kernel_log::KernelLog;
-use nix::sys::reboot::{RebootMode, reboot};
+use nix::sys::reboot::{self as power, RebootMode};
 use perfclock_protocol::{
-    AFTERMATH, ByteBuf, Event, Job, Request, SETUP_PATH, Setup, Task, read_message,
+    AFTERMATH, ByteBuf, Event, Job, Request, SETUP_PATH, Setup, Task, Tunnels, read_message,
 };
 pub(crate) use system::CLOCKSOURCE;
 
@@ -35,7 +38,7 @@ pub(crate) fn main() -> ! {
         }
         Err(error) => {
             eprintln!("perfclock-guest: {error:#}");
-            let _ = reboot(RebootMode::RB_POWER_OFF);
+            let _ = power::reboot(RebootMode::RB_POWER_OFF);
         }
     }
     // The host stops the machine once it has read everything. Powering off could lose the end.
@@ -68,10 +71,10 @@ fn serve(channel: &'static Channel, setup: Setup) -> Result<()> {
     }
     let log = KernelLog::follow(channel)?;
     channel.send(&Event::Hello(system::describe()?));
-    let job = setup.job.map_or_else(|| await_job(channel), Ok)?;
+    let job: &Job = Box::leak(setup.job.map_or_else(|| await_job(channel), Ok)?.into());
 
     let (input_sender, input) = mpsc::channel();
-    thread::spawn(move || answer_requests(channel, log, &input_sender));
+    thread::spawn(move || answer_requests(channel, log, job, &input_sender));
     match &job.task {
         Task::Checks { runs, virtual_time } => {
             return checks::run_all(channel, log, &job.environment, runs, *virtual_time);
@@ -79,7 +82,22 @@ fn serve(channel: &'static Channel, setup: Setup) -> Result<()> {
         Task::Command(spec) => {
             thread::sleep(job.delay);
             let input = spec.takes_input.then_some(input);
-            command::run(channel, log, &job.environment, spec, input)?;
+            let status = command::run(
+                channel,
+                &job.environment,
+                spec,
+                input,
+                job.may_reboot,
+                || {
+                    channel.send(&Event::Reaping);
+                    processes::kill_all();
+                },
+            )?;
+            if job.keeps_disks {
+                reboot::settle_disks();
+            }
+            log.flush();
+            channel.send(&Event::Exited(status));
         }
         Task::Nothing => {}
     }
@@ -91,8 +109,11 @@ fn serve(channel: &'static Channel, setup: Setup) -> Result<()> {
 
 /// The host may save the guest while it waits here, and then restore it any number of times.
 fn await_job(channel: &Channel) -> Result<Job> {
-    let Request::Start(job) = channel.receive()? else {
-        bail!("the host has sent no job");
+    let job = loop {
+        // Any other request was meant for the boot before this one.
+        if let Request::Start(job) = channel.receive()? {
+            break job;
+        }
     };
     prepare_for(&job)?;
     channel.send(&Event::Started);
@@ -110,11 +131,19 @@ fn prepare_for(job: &Job) -> Result<()> {
         }
         Task::Nothing => {}
     }
-    mounts::mount_shares(&job.shares)
+    mounts::mount_shares(&job.shares)?;
+    if job.has_network {
+        network::reach_outside().context("cannot set the network up")?;
+    }
+    if job.may_reboot {
+        reboot::at_sigterm()?;
+    }
+    system::write_files(&job.files)
 }
 
-fn answer_requests(channel: &Channel, log: &KernelLog, input: &Sender<ByteBuf>) {
+fn answer_requests(channel: &'static Channel, log: &KernelLog, job: &Job, input: &Sender<ByteBuf>) {
     processes::favour_this_thread();
+    let tunnels = Tunnels::new(|number, flow| channel.send(&Event::Tunnel(number, flow)));
     while let Ok(request) = channel.receive() {
         match request {
             Request::Start(_) => {}
@@ -126,6 +155,11 @@ fn answer_requests(channel: &Channel, log: &KernelLog, input: &Sender<ByteBuf>) 
             Request::Input(bytes) => drop(input.send(bytes)),
             Request::Resize(size) => command::resize(size),
             Request::Fetch(path) => fetch::send(channel, OsStr::from_bytes(&path).as_ref()),
+            Request::Connect(number, to) => {
+                visit::connect(&tunnels, number, to, job)
+                    .unwrap_or_else(|_| tunnels.refuse(number));
+            }
+            Request::Tunnel(number, flow) => tunnels.take(number, flow),
         }
     }
 }

@@ -42,6 +42,8 @@ pub(super) fn start(mut command: Command) -> nix::Result<Pid> {
         return Ok(child);
     }
     let _ = setsid();
+    // SAFETY: the call takes no pointers. It undoes `favour_this_thread`.
+    unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, 0) };
     let error = command.exec();
     let (status, remedy) = match error.kind() {
         ErrorKind::NotFound => (127, "; --add brings in a program or its interpreter"),
@@ -83,6 +85,12 @@ fn reap() -> nix::Result<(Pid, ExitStatus)> {
 pub(super) fn favour_this_thread() {
     // SAFETY: the call takes no pointers. On Linux, 0 names the thread and not its process.
     unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, -20) };
+}
+
+pub(super) fn make_this_thread_real_time() {
+    let highest = libc::sched_param { sched_priority: 99 };
+    // SAFETY: the call reads one `struct sched_param`. On Linux, 0 names the thread.
+    unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &raw const highest) };
 }
 
 /// A process that is stuck while it exits has no executable either, so only the flags tell.

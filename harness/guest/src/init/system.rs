@@ -2,7 +2,6 @@
 
 use std::{
     fs::{self, File},
-    net::UdpSocket,
     os::{fd::AsRawFd, unix::fs::symlink},
     path::Path,
     thread,
@@ -21,9 +20,9 @@ use nix::{
     time::{ClockId, clock_getres},
     unistd::{SysconfVar, sethostname, sysconf},
 };
-use perfclock_protocol::{BUSYBOX_PATH, CONFIG_PATH, Hello, PROGRAM_PATH};
+use perfclock_protocol::{BUSYBOX_PATH, ByteBuf, CONFIG_PATH, Hello, PROGRAM_PATH};
 
-use super::processes;
+use super::{network, processes};
 
 pub(crate) const CLOCKSOURCE: &str =
     "/sys/devices/system/clocksource/clocksource0/current_clocksource";
@@ -55,6 +54,15 @@ pub(super) fn load_modules(paths: &[String]) -> Result<()> {
     Ok(())
 }
 
+pub(super) fn write_files(files: &[(String, ByteBuf)]) -> Result<()> {
+    for (path, content) in files {
+        (Path::new(path).parent().map_or(Ok(()), fs::create_dir_all))
+            .and_then(|()| fs::write(path, content))
+            .with_context(|| format!("cannot write {path}"))?;
+    }
+    Ok(())
+}
+
 pub(super) fn prepare() -> Result<()> {
     for (link, target) in LINKS {
         symlink(target, link)?;
@@ -68,22 +76,8 @@ pub(super) fn prepare() -> Result<()> {
     }
     sethostname("perfclock")?;
     // A kernel without networking has none.
-    let _ = bring_loopback_up();
+    let _ = network::bring_up("lo");
     Ok(())
-}
-
-fn bring_loopback_up() -> Result<()> {
-    let socket = UdpSocket::bind("0.0.0.0:0")?;
-    let mut request = libc::ifreq {
-        ifr_name: [0; libc::IFNAMSIZ],
-        ifr_ifru: libc::__c_anonymous_ifr_ifru {
-            ifru_flags: libc::IFF_UP as libc::c_short,
-        },
-    };
-    request.ifr_name[..2].copy_from_slice(&b"lo".map(|byte| byte as libc::c_char));
-    // SAFETY: the call reads one `struct ifreq`.
-    let result = unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &raw const request) };
-    Ok(Errno::result(result).map(drop)?)
 }
 
 /// Makes links for the programs that the host has not added.

@@ -2,6 +2,7 @@
 
 mod directory;
 mod download;
+mod history;
 mod number;
 pub(crate) mod packaged;
 mod tarball;
@@ -12,6 +13,7 @@ use std::{
 };
 
 use anyhow::{Result, bail};
+pub(crate) use history::{commits, go_to_commit};
 pub(crate) use number::{Number, Outside};
 
 use super::tree::Tree;

@@ -2,7 +2,7 @@
 
 mod kunit;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use anyhow::{Result, ensure};
 use perfclock_protocol::{CommandSpec, Failure};
@@ -32,6 +32,7 @@ const MAX_LABEL: usize = 60;
 pub(crate) struct Wanted {
     pub exec: Vec<String>,
     pub kselftest: Vec<String>,
+    pub kselftest_source: Option<PathBuf>,
     pub kunit: Vec<String>,
 }
 
@@ -49,6 +50,8 @@ pub(super) enum Start {
     Command(CommandSpec, Arc<Files>),
     /// The kernel runs it while it boots.
     Boot(Shape),
+    /// It does not build, for this reason.
+    Never(String),
 }
 
 impl Wanted {
@@ -73,28 +76,27 @@ impl Wanted {
             });
         }
         if !self.kselftest.is_empty() {
-            let recipe = Recipe::new(&Build {
-                image: None,
-                ..target.build.clone()
-            })?;
+            let recipe = Recipe::new(&self.with_the_selftests(&target.build))?;
             let tree = recipe.tree()?;
-            for name in &self.kselftest {
-                let name = name.trim_end_matches('/');
+            for wanted in &self.kselftest {
                 let built =
-                    kselftest::build(&recipe, &tree, name, !target.machine.host_files.host_root)?;
+                    kselftest::build(&recipe, &tree, wanted, !target.machine.host_files.host_root)?;
                 let files = Arc::new(built.files);
-                tests.extend(built.programs.iter().map(|(program, argv)| Test {
-                    name: format!("{name}::{program}"),
+                tests.extend(built.programs.into_iter().map(|program| Test {
+                    name: printable(&format!("{}::{}", built.name, program.name)),
                     seconds: if built.seconds == 0 {
                         LONGEST_SECONDS
                     } else {
                         built.seconds
                     },
                     may_be_endless: false,
-                    start: Start::Command(
-                        command_at(Some(&built.guest_dir), argv),
-                        Arc::clone(&files),
-                    ),
+                    start: match program.start {
+                        Ok(argv) => Start::Command(
+                            command_at(Some(&built.guest_dir), &argv),
+                            Arc::clone(&files),
+                        ),
+                        Err(why) => Start::Never(why),
+                    },
                 }));
                 fragments.extend(built.fragments);
             }
@@ -106,6 +108,22 @@ impl Wanted {
         }));
         number_repeats(tests.iter_mut().map(|test| &mut test.name));
         Ok((tests, fragments))
+    }
+
+    fn with_the_selftests(&self, build: &Build) -> Build {
+        match &self.kselftest_source {
+            None => Build {
+                image: None,
+                ..build.clone()
+            },
+            Some(source) => Build {
+                source: Some(source.clone()),
+                // A directory is taken as it stands.
+                unpatched: !source.is_dir(),
+                llvm: build.llvm,
+                ..Build::plain(build.arch)
+            },
+        }
     }
 
     /// Asks the kernel which suites the globs match. Each gets a boot, so a crash costs no other.

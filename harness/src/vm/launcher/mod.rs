@@ -4,6 +4,8 @@ mod starting;
 
 use std::{
     collections::BTreeSet,
+    ffi::OsStr,
+    os::unix::ffi::OsStrExt,
     path::Path,
     sync::atomic::{AtomicBool, AtomicUsize, Ordering},
     time::Duration,
@@ -19,7 +21,9 @@ use super::{
     guest_setup::{GuestSetup, Order, Shape},
     parallel_qemu::Chosen,
 };
-use crate::{exit::Fault, kbuild::Kernel, payload::Files, progress, target::Machine};
+use crate::{
+    exit::Fault, kbuild::Kernel, payload::Files, progress, target::Machine, text::shell_line,
+};
 
 const DEFAULT_CPUS: u32 = 2;
 const DEFAULT_MEMORY: u32 = 1024;
@@ -74,6 +78,8 @@ impl<'a> Launcher<'a> {
             warn_of_inexact_run(part);
         }
         let shows_its_boot = machine.cold_boot || machine.console || machine.gdb;
+        // A guest has read its disks' partitions, and a restored one has nothing to boot again.
+        let must_boot = shows_its_boot || machine.keeps_a_disk() || machine.reboots > 0;
         Ok(Self {
             kernel,
             machine,
@@ -84,7 +90,7 @@ impl<'a> Launcher<'a> {
             accelerator,
             boots: AtomicUsize::new(0),
             cancelled: AtomicBool::new(false),
-            uses_snapshots: AtomicBool::new(!shows_its_boot),
+            uses_snapshots: AtomicBool::new(!must_boot),
         })
     }
 
@@ -132,16 +138,23 @@ impl<'a> Launcher<'a> {
         };
         let attempt = |accel| match order.task {
             // Under icount, a job that was sent would arrive in the host's time.
-            Task::Command(_) if accel != Accel::Icount => self.restore_or_boot(&order, accel),
+            Task::Command(_) if accel != Accel::Icount || self.machine.reboots > 0 => {
+                self.restore_or_boot(&order, accel)
+            }
             _ => self.greeted(self.boot_with_job(&order, accel)?),
         };
-        let session = match shape.virtual_time {
+        let mut session = match shape.virtual_time {
             true => attempt(Accel::Icount)?,
             false => self.accelerator.with_fallback(attempt)?,
         };
         verify(session.hello(), self.kernel.identity.as_deref())?;
         warn_of_coarse_timers(session.hello(), shape);
         self.verify_size(session.hello(), shape)?;
+        if let Task::Command(command) = &order.task {
+            session.open_doors(&shell_line(
+                command.argv.iter().map(|word| OsStr::from_bytes(word)),
+            ))?;
+        }
         Ok(session)
     }
 
@@ -219,6 +232,8 @@ impl<'a> Launcher<'a> {
         let mut boot_args = vec![format!(
             "loglevel={level} printk.devkmsg=on {NO_DEFAULT_DISK} rdinit={PROGRAM_PATH}"
         )];
+        // The console's lines are told from the log's by their times.
+        boot_args.extend((self.machine.reboots > 0).then(|| "printk.time=1".into()));
         boot_args.extend(shape.boot_args.iter().chain(&self.machine.append).cloned());
         Spec {
             arch: self.kernel.arch,

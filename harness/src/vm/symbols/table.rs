@@ -1,26 +1,23 @@
-//! Names, files and lines for addresses in the kernel's code.
+//! The symbols and the debug information of one file.
 
 use std::{
     fs,
     path::{Component, Path, PathBuf},
-    sync::LazyLock,
+    process::Command,
 };
 
 use addr2line::Loader;
 use object::{Object, ObjectSymbol, SymbolKind, read::elf::ElfFile64};
-use regex_lite::Regex;
+use perfclock_qemu::Arch;
 use serde::Serialize;
 
-use crate::{kbuild::Kernel, text::regex};
+use crate::{
+    host::job,
+    kbuild::{Kernel, toolchain::Toolchain},
+};
 
 /// No function is longer; an address this far past the last symbol is not code.
 const MAX_FUNCTION: u64 = 64 << 10;
-
-/// How the kernel prints a place in its code. One in a module has the module's name after it.
-static PLACE: LazyLock<Regex> =
-    LazyLock::new(|| regex(r"([\w.]+)\+0x([0-9a-f]+)/0x([0-9a-f]+)( \[)?"));
-/// Lines that name the very instruction, and not the one after a call.
-static EXACT: LazyLock<Regex> = LazyLock::new(|| regex(r"RIP: |pc : |WARNING: "));
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Symbol {
@@ -30,12 +27,13 @@ struct Symbol {
     name: String,
 }
 
-pub(super) struct Symbols {
+/// Those of one file: the kernel, or a module.
+pub(in crate::vm) struct Table {
     /// Sorted by address.
     table: Vec<Symbol>,
     debug: Option<Loader>,
-    /// Where the source was when the kernel was built.
-    top: PathBuf,
+    /// Where source files were for the build, and what to show for that.
+    moved: Vec<(PathBuf, PathBuf)>,
 }
 
 /// A line of source, in a function that may have been inlined.
@@ -46,7 +44,7 @@ pub(crate) struct SourceLine {
     pub line: u32,
 }
 
-impl Symbols {
+impl Table {
     /// From `System.map`, else from `vmlinux`, else none.
     pub(super) fn of(kernel: &Kernel) -> Self {
         let elf = kernel.vmlinux.as_ref().unwrap_or(&kernel.image);
@@ -65,7 +63,7 @@ impl Symbols {
         let mut symbols = Self {
             table,
             debug: Loader::new(elf).ok(),
-            top: PathBuf::new(),
+            moved: Vec::new(),
         };
         let known = symbols
             .address_of("start_kernel")
@@ -74,12 +72,42 @@ impl Symbols {
             .as_ref()
             .and_then(|line| line.file.strip_suffix("init/main.c"))
         {
-            symbols.top = top.into();
+            symbols.moved.push((top.into(), PathBuf::new()));
         }
         symbols
     }
 
-    pub(super) fn address_of(&self, name: &str) -> Option<u64> {
+    /// `moved` is for a module that is not the kernel's own.
+    pub(super) fn of_module(
+        &self,
+        module: &Path,
+        moved: &[(PathBuf, PathBuf)],
+        arch: Arch,
+    ) -> Option<Self> {
+        // In a module every section starts at 0. Linking gives each an address of its own.
+        let dir = tempfile::tempdir().ok()?;
+        let (mut ld, linked) = (
+            Command::new(Toolchain::prefix(arch) + "ld"),
+            dir.path().join("linked"),
+        );
+        ld.args([
+            "--noinhibit-exec",
+            "--unresolved-symbols=ignore-all",
+            "--entry=0",
+            "-o",
+        ]);
+        job::output(ld.arg(&linked).arg(module)).ok()?;
+        let mut table = from_elf(&fs::read(&linked).ok()?)?;
+        table.sort();
+        let moved = [moved, &self.moved].concat();
+        Some(Self {
+            table,
+            debug: Loader::new(linked).ok(),
+            moved,
+        })
+    }
+
+    pub(in crate::vm) fn address_of(&self, name: &str) -> Option<u64> {
         Some(
             self.table
                 .iter()
@@ -89,7 +117,7 @@ impl Symbols {
     }
 
     /// The function that holds `address`, and the offset into it.
-    pub(super) fn find(&self, address: u64) -> Option<(&str, u64)> {
+    pub(in crate::vm) fn find(&self, address: u64) -> Option<(&str, u64)> {
         let after = self
             .table
             .partition_point(|symbol| symbol.address <= address);
@@ -99,7 +127,7 @@ impl Symbols {
     }
 
     /// The innermost inlined function first. Empty without debug information.
-    pub(super) fn source(&self, address: u64) -> Vec<SourceLine> {
+    pub(in crate::vm) fn source(&self, address: u64) -> Vec<SourceLine> {
         let Some(Ok(mut frames)) = self.debug.as_ref().map(|debug| debug.find_frames(address))
         else {
             return Vec::new();
@@ -108,13 +136,15 @@ impl Symbols {
         let lines = frames.filter_map(|frame| {
             let (name, place) = (frame.function, frame.location?);
             let file = tidy(place.file?.as_ref());
+            let mut shown = self
+                .moved
+                .iter()
+                .filter_map(|(from, to)| Some(to.join(file.strip_prefix(from).ok()?)));
             Some(SourceLine {
                 function: name
                     .and_then(|name| Some(name.raw_name().ok()?.into()))
                     .unwrap_or_default(),
-                file: file
-                    .strip_prefix(&self.top)
-                    .unwrap_or(&file)
+                file: tidy_start(&shown.next().unwrap_or(file.clone()))
                     .display()
                     .to_string(),
                 line: place.line?,
@@ -123,28 +153,16 @@ impl Symbols {
         lines.collect()
     }
 
-    /// A line of the kernel's log, with the source of the place that it names.
-    pub(super) fn annotate(&self, line: &str) -> String {
-        let found = self.debug.as_ref().and_then(|_| {
-            let place = PLACE
-                .captures(line)
-                .filter(|place| place.get(4).is_none())?;
-            let [offset, size] = [2, 3].map(|group| u64::from_str_radix(&place[group], 16).ok());
-            let address = self.function(&place[1], size?)? + offset?;
-            let is_return = offset? > 0 && !EXACT.is_match(line);
-            Some((
-                place.get(0)?.start(),
-                self.source(address - u64::from(is_return)),
-            ))
-        });
-        match found {
-            Some((column, source)) => with_source(line, column, &source),
-            None => line.into(),
-        }
+    /// The source of a place as the kernel prints it, with the function's size if that is known.
+    pub(super) fn source_at(&self, name: &str, size: Option<u64>, offset: u64) -> Vec<SourceLine> {
+        let start = self.debug.as_ref().and_then(|_| self.function(name, size));
+        start
+            .map(|start| self.source(start + offset))
+            .unwrap_or_default()
     }
 
     /// Static functions share names, and then only the size can tell them apart.
-    fn function(&self, name: &str, size: u64) -> Option<u64> {
+    fn function(&self, name: &str, size: Option<u64>) -> Option<u64> {
         let named = self
             .table
             .iter()
@@ -155,27 +173,12 @@ impl Symbols {
                 self.table
                     .get(self.table.partition_point(|s| s.address <= start))
             };
-            starts.retain(|&start| next(start).is_some_and(|next| next.address == start + size));
+            starts.retain(|&start| {
+                next(start).is_some_and(|next| Some(next.address - start) == size)
+            });
         }
         starts.first().copied().filter(|_| starts.len() == 1)
     }
-}
-
-/// `text` with its own file and line, below a line at `column` for each function inlined there.
-pub(super) fn with_source(text: &str, column: usize, source: &[SourceLine]) -> String {
-    let Some((outer, inlined)) = source.split_last() else {
-        return text.into();
-    };
-    let lines = inlined.iter().map(
-        |SourceLine {
-             function,
-             file,
-             line,
-         }| format!("{:column$}{function} {file}:{line} [inline]\n", ""),
-    );
-    lines
-        .chain([format!("{text} {}:{}", outer.file, outer.line)])
-        .collect()
 }
 
 /// Without `..`, which leads from the objects back to the source.
@@ -188,6 +191,10 @@ fn tidy(path: &Path) -> PathBuf {
         }
     }
     tidy
+}
+
+fn tidy_start(path: &Path) -> &Path {
+    path.strip_prefix(".").unwrap_or(path)
 }
 
 fn parse_map_line(line: &str) -> Option<Symbol> {

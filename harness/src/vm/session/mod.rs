@@ -1,38 +1,30 @@
 //! One boot: the conversation with the guest, its logs, and its post-mortem.
 
+mod examining;
+mod rebooting;
+
 use std::{
     cell::OnceCell,
     fmt,
     fs::File,
     io::{self, Write},
     mem,
-    os::unix::net::UnixStream,
     path::Path,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::atomic::{AtomicBool, Ordering},
     time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use perfclock_protocol::{Decoder, Event, Hello, Job, Request, encode};
+use perfclock_protocol::{Decoder, Event, Hello, Job, Request};
 use perfclock_qemu::{self as qemu, Origin, Spec, Stop};
 
 use super::{
-    KernelLog, PostMortem, debugger::Debugger, kernel_log, post_mortem, process::Process,
+    KernelLog, Requests, debugger::Debugger, doors::Doors, kernel_log, process::Process,
     replay::Recording, snapshots::Slot, symbols::Symbols,
 };
-use crate::{
-    exit::Fault,
-    kbuild::Kernel,
-    progress,
-    target::Machine,
-    text::{printable, shell_line},
-};
+use crate::{exit::Fault, kbuild::Kernel, progress, target::Machine, text::shell_line};
 
 const CONSOLE_BYTES: usize = 16 << 10;
-const CONSOLE_LINES: usize = 80;
 /// How long a guest that has missed its deadline gets to list its tasks.
 const LAST_WORDS: Duration = Duration::from_secs(2);
 
@@ -49,6 +41,8 @@ pub(crate) enum Death {
     Hung,
     PoweredOff,
     Panicked,
+    /// On purpose, and more often than it may.
+    Rebooted,
     /// It may well be alive, but the harness has stopped listening.
     Storm,
 }
@@ -59,21 +53,9 @@ impl fmt::Display for Death {
             Self::Hung => "the guest hung",
             Self::PoweredOff => "the guest powered off",
             Self::Panicked => "the kernel panicked or rebooted",
+            Self::Rebooted => "the guest rebooted more often than --reboots allows",
             Self::Storm => return write!(f, "the kernel made {} reports", kernel_log::STORM),
         })
-    }
-}
-
-/// Sends requests, from any thread.
-#[derive(Clone)]
-pub(crate) struct Requests(Arc<Mutex<UnixStream>>);
-
-impl Requests {
-    /// If QEMU is gone, the session's next turn says so.
-    pub(crate) fn send(&self, request: &Request) {
-        if let Ok(mut port) = self.0.lock() {
-            let _ = port.write_all(&encode(request));
-        }
     }
 }
 
@@ -90,6 +72,12 @@ pub(crate) struct Session<'a> {
     pub(super) recording: Option<Recording>,
     setting: Setting<'a>,
     pub requests: Requests,
+    /// While a command runs.
+    doors: Option<Doors>,
+    /// For a command that may reboot.
+    reboots: Option<rebooting::Reboots>,
+    /// When the last line that init has forwarded was logged, in microseconds.
+    logged_until: u64,
     decoder: Decoder,
     hello: Option<Hello>,
     log: KernelLog,
@@ -132,7 +120,10 @@ impl<'a> Session<'a> {
             Ok([create("console.log")?, create("kernel.log")?])
         });
         Ok(Self {
-            requests: Requests(Arc::new(Mutex::new(qemu.vm.port_writer()?))),
+            requests: Requests::over(qemu.vm.port_writer()?),
+            doors: None,
+            reboots: None,
+            logged_until: 0,
             qemu,
             debugger,
             recording: None,
@@ -190,12 +181,20 @@ impl<'a> Session<'a> {
 
     /// Gives a waiting guest its job. Returns how the guest died, if it did.
     pub(super) fn assign(&mut self, job: Job, patience: Duration) -> Result<Option<Death>> {
+        self.reboots = job.may_reboot.then(|| rebooting::Reboots::of(&job));
         self.requests.send(&Request::Start(job));
         match self.next(Some(self.now() + patience))? {
             Turn::Said(Event::Started) => Ok(None),
             Turn::Said(event) => Err(Self::out_of_turn(&event)),
             Turn::Died(death) => Ok(Some(death)),
         }
+    }
+
+    /// Lets `--forward` and `attach` in, until `command` has ended.
+    pub(super) fn open_doors(&mut self, command: &str) -> Result<()> {
+        let ports = &self.setting.machine.forward;
+        self.doors = Some(Doors::open(&self.requests, ports, command)?);
+        Ok(())
     }
 
     /// Ends the guest. If its run was recorded, this then replays it for gdb.
@@ -326,7 +325,7 @@ impl<'a> Session<'a> {
             qemu::Event::Port(bytes) => self.decoder.feed(&bytes),
             qemu::Event::Console(bytes) => self.keep_console(&bytes)?,
             qemu::Event::Stopped(Stop::PowerOff) => return Ok(Some(Turn::Died(Death::PoweredOff))),
-            qemu::Event::Stopped(Stop::Reset) => return Ok(Some(Turn::Died(Death::Panicked))),
+            qemu::Event::Stopped(Stop::Reset) => return Ok(self.after_a_reset()?.map(Turn::Died)),
             qemu::Event::Quiet => {}
         }
         Ok(self.decode()?.map(Turn::Said))
@@ -349,6 +348,8 @@ impl<'a> Session<'a> {
             Event::KernelLog(lines) => {
                 let rules = &self.setting.machine.report_rules;
                 lines.iter().for_each(|line| self.log.push(line, rules));
+                self.logged_until =
+                    (lines.iter().map(|line| line.microseconds)).fold(self.logged_until, u64::max);
                 self.excused |= !self.log.accepted.is_empty();
                 if let Some([_, file]) = &mut self.records {
                     let text: String = lines
@@ -366,7 +367,16 @@ impl<'a> Session<'a> {
             }
             Event::LockdepOff => self.log.lockdep_is_off(self.excused),
             Event::Broken(why) => return Err(anyhow!(why).context(Fault::Guest)),
-            event => return Ok(Some(event)),
+            Event::Hello(_) if self.hello.is_some() => self.start_again()?,
+            Event::Tunnel(..) if self.doors.is_none() => {}
+            Event::Exited(_) => {
+                (self.doors, self.reboots) = (None, None);
+                return Ok(Some(event));
+            }
+            event => match &self.doors {
+                Some(doors) => return Ok(doors.absorb(event)),
+                None => return Ok(Some(event)),
+            },
         }
         Ok(None)
     }
@@ -385,45 +395,6 @@ impl<'a> Session<'a> {
             self.console.drain(..self.console.len() - CONSOLE_BYTES);
         }
         Ok(())
-    }
-
-    /// Examines a guest that has died. It is of no use afterwards.
-    pub(crate) fn post_mortem(&mut self, death: Death) -> Result<PostMortem> {
-        let kernel = self.setting.kernel;
-        let symbols = self.symbols.get_or_init(|| Symbols::of(kernel));
-        let cpus = post_mortem::examine(&mut self.qemu.vm, kernel.arch, symbols)?;
-        let mut tasks = None;
-        if matches!(death, Death::Hung | Death::Storm) && self.hello.is_some() {
-            self.qemu.vm.resume()?;
-            self.requests.send(&Request::DescribeTasks);
-            let deadline = self.now() + LAST_WORDS;
-            while tasks.is_none()
-                && self.now() <= deadline
-                && let Turn::Said(event) = self.next(Some(deadline))?
-            {
-                if let Event::Tasks(text) = event {
-                    tasks = Some(self.annotate(&text));
-                }
-            }
-        }
-        let console = printable(&String::from_utf8_lossy(&self.console).replace('\r', ""));
-        let lines: Vec<_> = console.lines().collect();
-        let console = self.annotate(&lines[lines.len().saturating_sub(CONSOLE_LINES)..].join("\n"));
-        Ok(PostMortem {
-            cpus,
-            tasks,
-            console,
-        })
-    }
-
-    /// An error that starts with `headline` and has the post-mortem.
-    pub(crate) fn obituary(&mut self, death: Death, headline: &str) -> anyhow::Error {
-        match self.post_mortem(death) {
-            Ok(found) => {
-                anyhow!("{headline}\n{}", found.to_string().trim_end()).context(Fault::Guest)
-            }
-            Err(error) => error.context(headline.to_owned()),
-        }
     }
 
     pub(crate) fn out_of_turn(event: &Event) -> anyhow::Error {

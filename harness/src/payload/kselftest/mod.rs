@@ -1,20 +1,22 @@
 //! Builds a collection of the kernel's selftests, as its own Makefile installs it.
 
+mod install;
+
 use std::{
     fs,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use walkdir::WalkDir;
 
 use super::{Files, files::Source};
 use crate::{
     exit::Fault,
-    host::{cache::Entry, job, key::Key},
+    host::job,
     kbuild::{Recipe, tree::Tree},
-    progress::Step,
     target::Fragment,
+    text::shell_line,
 };
 
 const SOURCE_DIR: &str = "tools/testing/selftests";
@@ -24,21 +26,37 @@ const DEFAULT_SECONDS: u32 = 45;
 const XFAIL_STATUS: u8 = 2;
 
 pub(crate) struct Collection {
+    pub name: String,
     pub files: Files,
     pub guest_dir: PathBuf,
-    /// The name of each program, and the words that start it.
-    pub programs: Vec<(String, Vec<String>)>,
+    pub programs: Vec<Program>,
     /// Zero for no limit.
     pub seconds: u32,
     pub fragments: Vec<Fragment>,
 }
 
+pub(crate) struct Program {
+    /// With its arguments, if it has any.
+    pub name: String,
+    /// The words that start it, or why it is not there.
+    pub start: Result<Vec<String>, String>,
+}
+
+/// `wanted` is `COLLECTION`, or `COLLECTION:PROGRAM` with any arguments.
 pub(crate) fn build(
     recipe: &Recipe,
     tree: &Tree,
-    name: &str,
+    wanted: &str,
     interpreters: bool,
 ) -> Result<Collection> {
+    let (name, line) = wanted
+        .split_once(':')
+        .map_or((wanted, None), |(a, b)| (a, Some(b)));
+    let name = name.trim_end_matches('/');
+    let words = line
+        .map(shell_words::split)
+        .transpose()
+        .with_context(|| format!("--kselftest {wanted}"))?;
     let is_word = |part: &str| {
         !part.is_empty()
             && part
@@ -61,19 +79,39 @@ pub(crate) fn build(
         fragments.extend(tree.text(&origin)?.map(|text| Fragment { origin, text }));
     }
 
-    let entry = install(recipe, tree, name)?;
+    let (entry, failures) = install::run(recipe, tree, name)?;
     let dir = entry.path().join(name);
+    let program = |file: &str, arguments: &[String]| Program {
+        name: shell_line(
+            [file]
+                .into_iter()
+                .chain(arguments.iter().map(String::as_str)),
+        ),
+        start: match failures.obstacle(&dir, file) {
+            Some(why) => Err(why),
+            None => Ok([&start(&dir, file), arguments].concat()),
+        },
+    };
     let list = fs::read_to_string(entry.path().join("kselftest-list.txt")).unwrap_or_default();
-    let names = list
+    let listed = list
         .lines()
         .filter_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-    let programs: Vec<_> = names
-        .map(|program| (program.to_owned(), start(&dir, program)))
-        .collect();
-    ensure!(
-        !programs.is_empty(),
-        "the collection {name} has no test for {arch}"
-    );
+    let programs = match words.as_deref().and_then(<[_]>::split_first) {
+        Some((file, arguments)) => {
+            ensure!(
+                dir.join(file).is_file() || failures.has(file),
+                "the collection {name} has no {file}; `test --list --kselftest {name}` names its tests"
+            );
+            vec![program(file, arguments)]
+        }
+        None => listed.map(|file| program(file, &[])).collect(),
+    };
+    if programs.is_empty() {
+        failures
+            .require_none()
+            .with_context(|| format!("the selftests {name} do not build"))?;
+        bail!("the collection {name} has no test for {arch}");
+    }
     let settings = fs::read_to_string(dir.join("settings")).unwrap_or_default();
     let timeout = settings
         .lines()
@@ -88,6 +126,7 @@ pub(crate) fn build(
     }
     files.claim(entry);
     Ok(Collection {
+        name: name.into(),
         files,
         guest_dir: Path::new(GUEST_DIR).join(name),
         programs,
@@ -122,43 +161,6 @@ fn start(dir: &Path, program: &str) -> Vec<String> {
         .split_whitespace()
         .map(String::from);
     interpreter.chain([format!("./{program}")]).collect()
-}
-
-fn install(recipe: &Recipe, tree: &Tree, name: &str) -> Result<Entry> {
-    job::require(["rsync"])?;
-    let headers = recipe.headers(tree)?;
-    recipe.product(
-        tree,
-        "kselftest",
-        Key::of(tree.key()).with(name),
-        |work, dir| {
-            let step = Step::start(format_args!("Building the selftests {name}"));
-            // Their Makefiles do not know every header that a program depends on.
-            let objects = work.objects().join("selftests");
-            crate::host::cache::remove_path(&objects)?;
-            fs::create_dir(&objects)?;
-            let mut make = work.make_command();
-            make.args([
-                "-C",
-                SOURCE_DIR,
-                "install",
-                "FORCE_TARGETS=1",
-                "SKIP_TARGETS=",
-            ])
-            .arg(format!("TARGETS={name}"))
-            .arg(format!("O={}", objects.display()))
-            .arg(format!(
-                "KHDR_INCLUDES=-isystem {}/include",
-                headers.path().display()
-            ))
-            .arg(format!("INSTALL_PATH={}", dir.display()));
-            work.run(&step, make).with_context(|| {
-                format!("the selftests {name} do not build; they may need a -dev package")
-            })?;
-            step.done();
-            Ok(())
-        },
-    )
 }
 
 #[cfg(test)]

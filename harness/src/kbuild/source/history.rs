@@ -1,0 +1,71 @@
+//! The commits of the user's git tree, read without checking any out.
+
+use std::{ffi::OsString, os::unix::ffi::OsStringExt, path::Path};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::{
+    kbuild::{
+        node::Node,
+        tree::{Change, Tree},
+    },
+    patches::git::Repository,
+};
+
+/// Oldest first, each as its id and its subject.
+pub(crate) fn commits(dir: &Path, range: &str) -> Result<Vec<(String, String)>> {
+    ensure!(
+        range.contains(".."),
+        "`{range}` is no range; for the commits after it, give {range}.."
+    );
+    let list = [
+        "rev-list",
+        "--reverse",
+        "--topo-order",
+        "--oneline",
+        "--end-of-options",
+        range,
+        "--",
+    ];
+    let list = Repository::open(dir)?
+        .run(&list)
+        .with_context(|| format!("cannot list the commits {range}"))?;
+    let commits = list
+        .lines()
+        .map(|line| line.split_once(' ').unwrap_or((line, "")));
+    Ok(commits
+        .map(|(id, subject)| (id.into(), subject.into()))
+        .collect())
+}
+
+/// Turns `tree`, which is `dir` as it stands, into `commit`. Untracked files stay.
+pub(crate) fn go_to_commit(tree: &mut Tree, dir: &Path, commit: &str) -> Result<()> {
+    let git = Repository::open(dir)?;
+    let raw = git.run(&[
+        "diff-index",
+        "--raw",
+        "-z",
+        "--no-renames",
+        &git.commit(commit)?,
+        "--",
+    ])?;
+    // Each is `:MODE MODE BLOB BLOB STATUS` and a path, with the commit's side first.
+    for pair in Vec::from_iter(raw.split('\0')).chunks_exact(2) {
+        let (fields, path) = (Vec::from_iter(pair[0].split(' ')), pair[1]);
+        let content = || {
+            let blob = git.command(&["cat-file", "blob", fields[2]]).output()?;
+            ensure!(blob.status.success(), "git cannot read {commit}:{path}");
+            Ok(blob.stdout)
+        };
+        let change = match fields[0] {
+            ":000000" | ":160000" => Change::Deleted,
+            ":120000" => Change::Patched(Node::Link(OsString::from_vec(content()?).into())),
+            mode => Change::Patched(Node::File {
+                bytes: content()?,
+                executable: mode == ":100755",
+            }),
+        };
+        tree.changes.insert(path.into(), change);
+    }
+    Ok(())
+}
