@@ -11,6 +11,9 @@ mod timing;
 
 const EDITED: &str = "fs/file.c";
 const EDITS: usize = 3;
+const MODULE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/counter");
+const MODULE_EDITS: usize = 5;
+const NOP: &str = "asm(\".text; nop\");";
 const BOOTS: usize = 11;
 
 fn main() -> Result<()> {
@@ -19,6 +22,10 @@ fn main() -> Result<()> {
         return Ok(());
     }
     time(Command::new("vng").arg("--version")).context("this needs `pip install virtme-ng`")?;
+    let words = Vec::from_iter(env::args());
+    if let Some(pair) = words.windows(2).find(|pair| pair[0] == "--image") {
+        return modules(&pair[1]);
+    }
     let scratch = tempfile::tempdir()?;
     let [ours, theirs, cache] = ["ours", "theirs", "cache"].map(|name| scratch.path().join(name));
     check_out(&built(&["--tarball"])?, &ours)?;
@@ -42,7 +49,7 @@ fn main() -> Result<()> {
     row("From an edit to a verdict", EDITS, || {
         for tree in [&ours, &theirs] {
             let mut file = File::options().append(true).open(tree.join(EDITED))?;
-            writeln!(file, "asm(\".text; nop\");")?;
+            writeln!(file, "{NOP}")?;
         }
         verdicts()
     })?;
@@ -53,6 +60,59 @@ fn main() -> Result<()> {
             vng_boot("git version")?,
         ])
     })
+}
+
+/// On a ready kernel whose headers are installed. The last row is for the harness's own kernel.
+fn modules(image: &str) -> Result<()> {
+    let release = image
+        .rsplit_once("vmlinuz-")
+        .context("give a vmlinuz-RELEASE")?
+        .1;
+    let scratch = tempfile::tempdir()?;
+    let [ours, theirs] = ["ours", "theirs"].map(|name| scratch.path().join(name));
+    for dir in [&ours, &theirs] {
+        time(Command::new("cp").args(["-r", MODULE]).arg(dir))?;
+    }
+    let edit = |dir: &Path| {
+        writeln!(
+            File::options().append(true).open(dir.join("counter.c"))?,
+            "{NOP}"
+        )
+    };
+    let harness = |kernel: &str| {
+        edit(&ours)?;
+        time(
+            command(
+                &ours,
+                HARNESS,
+                &format!("test {kernel} --accel tcg --module . --exec"),
+            )
+            .arg("modprobe counter"),
+        )
+    };
+    let vng =
+        || -> Result<f64> {
+            edit(&theirs)?;
+            let make = format!(
+                "-C /lib/modules/{release}/build M={} modules",
+                theirs.display()
+            );
+            let boot =
+                format!("-r {image} --disable-kvm --cpus 2 --memory 1G -- /sbin/insmod counter.ko");
+            Ok(time(&mut command(&theirs, "make", &make))?
+                + time(&mut command(&theirs, "vng", &boot))?)
+        };
+    println!("| Seconds | perfclock-harness | virtme-ng |\n|---|---|---|");
+    row(
+        "From an edit of a module to a verdict",
+        MODULE_EDITS,
+        || Ok([harness(&format!("--image {image}"))?, vng()?]),
+    )?;
+    let own = (0..MODULE_EDITS)
+        .map(|_| harness("--target 6.12"))
+        .collect::<Result<_>>()?;
+    println!("| The same on the default kernel | {:.1} | |", median(own));
+    Ok(())
 }
 
 fn command(dir: &Path, program: &str, words: &str) -> Command {

@@ -103,8 +103,7 @@ fn a_cpu_that_spins_in_a_module_has_its_file_and_line() {
 #[test]
 fn so_has_one_that_spins_in_a_modules_init_with_no_cpu_left_to_answer() {
     let dir = tempfile::tempdir().unwrap();
-    let code =
-        "static int __init stuck(void) { local_irq_disable(); for (;;); return 0; }\nmodule_init(stuck);";
+    let code = "static int __init stuck(void) { local_irq_disable(); for (;;); return 0; }\nmodule_init(stuck);";
     write_module(dir.path(), "stuck", code);
     let mut command = bare(&[
         "run",

@@ -25,7 +25,11 @@ fn patch(subject: &str, files: &[(&str, &str)]) -> String {
 
 fn collection() -> String {
     let makefile = "TEST_GEN_PROGS := $(basename $(wildcard *.c))\ninclude ../lib.mk";
-    let counts = "int main(int count, char **words) { return count == 1 ? 0 : count + 10; }";
+    // With a full buffer, its child would print the line again.
+    let counts = "#include <stdio.h>\n#include <sys/wait.h>\n#include <unistd.h>
+        int main(int count, char **words) {
+            puts(\"ok 1 once\"); if (fork()) wait(0); return count == 1 ? 0 : count + 10;
+        }";
     patch(
         "Add a collection",
         &[("Makefile", makefile), ("counts.c", counts)],
@@ -66,7 +70,7 @@ fn a_program_that_does_not_build_has_no_verdict_and_the_others_run() {
     let finished = test("toy").exits(2);
     assert_eq!(
         finished.verdicts(),
-        ["error toy::broken", "pass toy::counts"]
+        ["error toy::broken", "pass toy::counts / once"]
     );
     finished.prints("broken.c:1:10: fatal error: none-such.h");
     test("toy:counts 'one word' -x")

@@ -65,7 +65,9 @@ pub(super) fn leave_first_mount() -> Result<()> {
 
 pub(super) fn mount_kernels() -> Result<()> {
     for &(kind, target, required) in KERNEL_MOUNTS {
-        let mounted = mount_new(kind, kind, target.as_ref(), MsFlags::empty(), "");
+        // As systemd mounts it, which the kernel's selftests take for granted.
+        let options = if kind == "cgroup2" { "nsdelegate" } else { "" };
+        let mounted = mount_new(kind, kind, target.as_ref(), MsFlags::empty(), options);
         if let Some(option) = required {
             mounted
                 .with_context(|| format!("cannot mount {target}: the kernel needs {option}=y"))?;

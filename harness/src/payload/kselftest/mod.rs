@@ -5,9 +5,11 @@ mod install;
 use std::{
     fs,
     path::{Path, PathBuf},
+    process::Command,
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use perfclock_qemu::Arch;
 use walkdir::WalkDir;
 
 use super::{Files, files::Source};
@@ -81,6 +83,8 @@ pub(crate) fn build(
 
     let (entry, failures) = install::run(recipe, tree, name)?;
     let dir = entry.path().join(name);
+    let mut files = Files::new(arch);
+    let wrapper = line_buffering(&mut files, arch)?;
     let program = |file: &str, arguments: &[String]| Program {
         name: shell_line(
             [file]
@@ -89,7 +93,7 @@ pub(crate) fn build(
         ),
         start: match failures.obstacle(&dir, file) {
             Some(why) => Err(why),
-            None => Ok([&start(&dir, file), arguments].concat()),
+            None => Ok([&wrapper, &start(&dir, file), arguments].concat()),
         },
     };
     let list = fs::read_to_string(entry.path().join("kselftest-list.txt")).unwrap_or_default();
@@ -117,7 +121,6 @@ pub(crate) fn build(
         .lines()
         .find_map(|line| line.strip_prefix("timeout=")?.trim().parse().ok());
 
-    let mut files = Files::new(arch);
     files.add_as(entry.path(), GUEST_DIR)?;
     for file in WalkDir::new(&dir).into_iter().flatten() {
         if interpreters && file.file_type().is_file() {
@@ -147,6 +150,23 @@ pub(crate) fn is_xfail(status: u8, files: &Files) -> Result<bool> {
         .any(|line| !line.trim_start().starts_with('#') && line.contains("$KSFT_XFAIL")))
 }
 
+/// The words that make a program write each line at once, as upstream's runner has it if it can.
+/// Otherwise a hang loses the lines before it, and each fork prints them again.
+fn line_buffering(files: &mut Files, arch: Arch) -> Result<Vec<String>> {
+    let Some(stdbuf) = job::find("stdbuf").filter(|_| arch == Arch::HOST) else {
+        return Ok(Vec::new());
+    };
+    let mut ask = Command::new(&stdbuf);
+    let library = job::output(
+        ask.args(["-oL", "printenv", "LD_PRELOAD"])
+            .env_remove("LD_PRELOAD"),
+    )?;
+    let library = Path::new(library.trim_end());
+    files.add_as(library, library)?;
+    files.add_as(&stdbuf, &stdbuf)?;
+    Ok(vec![stdbuf.display().to_string(), "-oL".into()])
+}
+
 /// Like upstream's runner, this starts a script that is not executable by its first line.
 fn start(dir: &Path, program: &str) -> Vec<String> {
     let path = dir.join(program);
@@ -165,8 +185,6 @@ fn start(dir: &Path, program: &str) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
-    use perfclock_qemu::Arch;
-
     use super::*;
 
     #[test]
