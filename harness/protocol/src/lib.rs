@@ -182,6 +182,8 @@ pub enum Request {
     Resize(TerminalSize),
     /// Asks for the file or directory at this absolute path, as [`Event::Fetched`].
     Fetch(ByteBuf),
+    /// Asks for the disks to be written to, and then for [`Event::Synced`].
+    Sync,
     /// Opens the tunnel with this number.
     Connect(u32, Destination),
     Tunnel(u32, Flow),
@@ -199,6 +201,7 @@ pub enum Event {
     /// Lockdep was on, or should have been, and now checks nothing.
     LockdepOff,
     Alive,
+    Synced,
     /// Each user task's state and kernel stack.
     Tasks(String),
 

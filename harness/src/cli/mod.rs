@@ -104,7 +104,7 @@ enum Command {
     Attach {
         /// Which one, if there are several: its name in the list, or its harness's process id
         guest: Option<String>,
-        /// The command and its arguments [default: a shell]
+        /// The command and its arguments, after -- [default: a shell]
         #[arg(value_name = "CMD", last = true)]
         command: Vec<OsString>,
     },
@@ -537,6 +537,6 @@ fn completions(shell: clap_complete::Shell) -> Result<Exit> {
 fn man_pages(dir: &Path) -> Result<Exit> {
     fs::create_dir_all(dir)
         .and_then(|()| clap_mangen::generate_to(Cli::command(), dir))
-        .with_context(|| format!("cannot write to {}", dir.display()))?;
+        .with_context(|| format!("cannot write to the directory {}", dir.display()))?;
     Ok(Exit::PASSED)
 }

@@ -37,6 +37,8 @@ pub(crate) struct Modules {
     pub host_dir: PathBuf,
     pub bytes: u64,
     pub entry: Arc<Entry>,
+    /// The `modules.dep` of the kernel's own modules, if it has any.
+    own_index: Option<PathBuf>,
 }
 
 impl Modules {
@@ -50,7 +52,11 @@ impl Modules {
             .flatten();
         match kernel.external.is_empty() {
             true => Ok(own),
-            false => Self::with_links(own.as_ref(), &kernel.external).map(Some),
+            false => {
+                let mut all = Self::with_links(own.as_ref(), &kernel.external)?;
+                all.own_index = own.and_then(|own| own.own_index);
+                Ok(Some(all))
+            }
         }
     }
 
@@ -130,14 +136,20 @@ impl Modules {
                 .filter_map(|file| Some(file.metadata().ok()?.len()))
                 .sum(),
             guest_dir: Path::new("/").join(relative),
+            own_index: Some(host_dir.join("modules.dep")),
             host_dir,
             entry: entry.into(),
         })
     }
 
-    /// Those of `names` that are modules, each after what it depends on, relative to the directory.
+    /// Those of `names` that are the kernel's own modules, each after what it depends on, relative to the directory.
     pub(crate) fn load_order(&self, names: &[&str]) -> Result<Vec<String>> {
-        let index = fs::read_to_string(self.host_dir.join("modules.dep"))?;
+        let index = self
+            .own_index
+            .as_ref()
+            .map(fs::read_to_string)
+            .transpose()?
+            .unwrap_or_default();
         let mut order = Vec::new();
         for name in names {
             let mut lines = index.lines().filter_map(|line| line.split_once(':'));

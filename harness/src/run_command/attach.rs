@@ -74,11 +74,14 @@ fn connect(wanted: Option<&str>) -> Result<UnixStream> {
     if all.is_empty() {
         bail!("no guest is running; start one with `run`, `shell` or `test --exec`");
     }
+    let unknown = wanted.filter(|_| names.is_empty());
+    let unknown = unknown.map(|it| format!("{it} has no guest, or it is still booting; "));
     let lines = all
         .iter()
         .map(|(name, command)| format!("  {name}  {:.100}", printable(&on_one_line(command))));
     bail!(
-        "name one of the guests that are running:\n{}",
+        "{}name one of the guests that are running:\n{}",
+        unknown.unwrap_or_default(),
         Vec::from_iter(lines).join("\n")
     )
 }

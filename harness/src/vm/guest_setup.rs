@@ -18,7 +18,7 @@ use perfclock_protocol::{
 use perfclock_qemu::{Accel, Devices, Export, Server, VIRTUAL_EPOCH, Virtiofsd};
 
 use crate::{
-    kbuild::{Kernel, modules::Modules},
+    kbuild::{Kernel, external::External, modules::Modules},
     payload::{self, Files},
     progress,
     target::Machine,
@@ -30,7 +30,8 @@ const PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin";
 const MAX_COPIED_MODULES: u64 = 16 << 20;
 
 const CHANNEL_DRIVERS: &[&str] = &["virtio_pci", "virtio_mmio", "virtio_console"];
-const SHARE_DRIVERS: &[&str] = &["virtiofs", "9pnet_virtio", "9p", "overlay"];
+const NINE_P_DRIVERS: &[&str] = &["9pnet_virtio", "9p"];
+const SHARE_DRIVERS: &[&str] = &["virtiofs", "overlay"];
 const DISK_DRIVERS: &[&str] = &["virtio_blk"];
 const NETWORK_DRIVERS: &[&str] = &["virtio_net"];
 
@@ -131,7 +132,7 @@ impl<'a> GuestSetup<'a> {
             this.sent_files.push((module.guest_path(), content.into()));
         }
         match Modules::of(kernel)? {
-            Some(modules) => this.add_modules(modules)?,
+            Some(modules) => this.add_modules(modules, &kernel.external)?,
             None => ensure!(
                 !kernel
                     .options("m")
@@ -161,13 +162,17 @@ impl<'a> GuestSetup<'a> {
         self.mounts.push(Mount { from, at, kind });
     }
 
+    fn has(&self, option: &str) -> bool {
+        self.options.is_some() && self.may_have(option)
+    }
+
     fn may_have(&self, option: &str) -> bool {
         self.options
             .as_ref()
             .is_none_or(|options| options.contains(option))
     }
 
-    fn add_modules(&mut self, modules: Modules) -> Result<()> {
+    fn add_modules(&mut self, modules: Modules, external: &[External]) -> Result<()> {
         let (from, at) = (&modules.host_dir, &modules.guest_dir);
         let can_share = || self.server(from, MountKind::Modules).is_ok();
         if modules.bytes > MAX_COPIED_MODULES && can_share() {
@@ -176,7 +181,13 @@ impl<'a> GuestSetup<'a> {
             self.files.add_as(from, at)?;
         }
         let mut drivers = CHANNEL_DRIVERS.to_vec();
-        drivers.extend(SHARE_DRIVERS.iter().filter(|_| !self.mounts.is_empty()));
+        drivers.extend(NINE_P_DRIVERS.iter().filter(|_| !self.mounts.is_empty()));
+        let needs_more = |mount: &Mount| mount.kind != MountKind::Modules || !self.has("9P_FS");
+        drivers.extend(
+            SHARE_DRIVERS
+                .iter()
+                .filter(|_| self.mounts.iter().any(needs_more)),
+        );
         drivers.extend(
             DISK_DRIVERS
                 .iter()
@@ -184,6 +195,13 @@ impl<'a> GuestSetup<'a> {
         );
         drivers.extend(NETWORK_DRIVERS.iter().filter(|_| self.machine.network));
         for module in modules.load_order(&drivers)? {
+            ensure!(
+                !external
+                    .iter()
+                    .any(|it| Path::new(&module).ends_with(&it.file_name)),
+                "--module replaces {module}, which the guest needs before it gets your modules; \
+                 give yours another name, or use a kernel that has the driver built in"
+            );
             self.files.add_data(from.join(&module), at.join(&module));
             self.early_modules
                 .push(at.join(module).display().to_string());
@@ -198,7 +216,7 @@ impl<'a> GuestSetup<'a> {
             path: dir.into(),
             writable: live,
         };
-        if kind == MountKind::Modules && self.options.is_some() && self.may_have("9P_FS") {
+        if kind == MountKind::Modules && self.has("9P_FS") {
             return Ok(nine_p);
         }
         let why = match self

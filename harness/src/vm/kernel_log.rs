@@ -19,7 +19,7 @@ const LOCKDEP_OFF: &str = "lockdep has switched itself off";
 /// So many lines are kept from the first report on, and so many more from the end.
 const KEPT_LINES: usize = 200;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct KernelLog {
     /// The first line of the first report.
     pub report: Option<String>,

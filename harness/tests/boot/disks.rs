@@ -6,9 +6,10 @@ use std::{
     process::Command,
 };
 
+use nix::sys::signal::{Signal, kill};
 use tempfile::NamedTempFile;
 
-use crate::driver::{finish, harness, script, text};
+use crate::driver::{finish, harness, pid, read_until, script, text, wait};
 
 const CRASH: &str = "echo b >/proc/sysrq-trigger";
 
@@ -117,4 +118,33 @@ fn a_panic_is_no_reboot_and_there_are_only_so_many() {
     finish(test(&["--reboots=1"], CRASH))
         .exits(1)
         .prints("more often than --reboots allows");
+}
+
+#[test]
+fn busyboxs_reboot_and_poweroff_never_pass_unnoticed() {
+    finish(test(&[], "reboot")).exits(1).prints("--reboots");
+    finish(test(&["--reboots=1"], "poweroff"))
+        .exits(1)
+        .prints("powered off");
+}
+
+#[test]
+fn an_image_keeps_the_writes_of_a_command_that_is_cut_short() {
+    // While the device is open, its writes stay in the guest's memory.
+    let line = "exec 3>/dev/vda; printf kept >&3; echo ready; sleep 600";
+    let (timed_out, interrupted) = (image(), image());
+    finish(script(
+        &["--disk", text(timed_out.path()), "--timeout=2"],
+        line,
+    ))
+    .exits(1);
+    let mut child = script(&["--disk", text(interrupted.path())], line)
+        .spawn()
+        .unwrap();
+    read_until(child.stdout.as_mut().unwrap(), "ready");
+    kill(pid(&child), Signal::SIGINT).unwrap();
+    wait(child);
+    for image in [timed_out, interrupted] {
+        assert_eq!(fs::read(image).unwrap()[..4], *b"kept");
+    }
 }

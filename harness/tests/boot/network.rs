@@ -95,7 +95,7 @@ fn attach_runs_a_command_in_the_guest_that_is_named() {
         .complains("echo one")
         .complains("echo two");
     let id = guests[1].id().to_string();
-    let line = "cat /tmp/name; echo $WORD >&2; exit 3";
+    let line = "sleep 600 & cat /tmp/name; echo $WORD >&2; exit 3";
     let finished = attach(&[&id, "--", "sh", "-c", line]).exits(3);
     assert_eq!((&*finished.stdout, &*finished.stderr), ("two\n", "here\n"));
 

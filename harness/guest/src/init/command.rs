@@ -22,6 +22,7 @@ use nix::{
     fcntl::{FcntlArg, FdFlag, fcntl},
     pty::{Winsize, openpty},
     sys::stat::{Mode, fchmod},
+    unistd::Pid,
 };
 use perfclock_protocol::{ByteBuf, CommandSpec, Event, TerminalSize};
 
@@ -32,6 +33,9 @@ const FOR_ANY_USER: Mode = Mode::from_bits_truncate(0o666);
 
 /// Init's end of the terminal, if the command has one.
 static TERMINAL: OnceLock<OwnedFd> = OnceLock::new();
+
+/// The command, which leads a session.
+static LEADER: OnceLock<Pid> = OnceLock::new();
 
 /// Makes the event that carries a piece of one output stream.
 type Envelope = fn(ByteBuf) -> Event;
@@ -73,6 +77,7 @@ pub(super) fn run(
         });
     let forwarders = outputs.collect::<Result<Vec<_>>>()?;
     let child = processes::start(command)?;
+    let _ = LEADER.set(child);
 
     match input {
         Some(input) => drop(thread::spawn(move || feed(channel, &input, streams.input))),
@@ -85,6 +90,15 @@ pub(super) fn run(
         .flatten()
         .for_each(|thread| _ = thread.join());
     Ok(status.code().unwrap_or(128 + status.signal().unwrap_or(0)) as u8)
+}
+
+/// Kills the command and all that it has started, but for daemons.
+pub(super) fn end_session() {
+    LEADER
+        .get()
+        .copied()
+        .into_iter()
+        .for_each(processes::kill_session);
 }
 
 fn attach_pipes(command: &mut Command) -> Result<Streams> {

@@ -124,6 +124,7 @@ fn prepare_for(job: &Job) -> Result<()> {
     match &job.task {
         Task::Checks { .. } => system::await_final_clocksource(),
         Task::Command(spec) => {
+            reboot::obey_signals()?;
             system::set_date(job.date)?;
             system::reseed(job.entropy)?;
             // If this fails, the command says that it cannot start.
@@ -134,9 +135,6 @@ fn prepare_for(job: &Job) -> Result<()> {
     mounts::mount_shares(&job.shares)?;
     if job.has_network {
         network::reach_outside().context("cannot set the network up")?;
-    }
-    if job.may_reboot {
-        reboot::at_sigterm()?;
     }
     system::write_files(&job.files)
 }
@@ -155,6 +153,10 @@ fn answer_requests(channel: &'static Channel, log: &KernelLog, job: &Job, input:
             Request::Input(bytes) => drop(input.send(bytes)),
             Request::Resize(size) => command::resize(size),
             Request::Fetch(path) => fetch::send(channel, OsStr::from_bytes(&path).as_ref()),
+            Request::Sync => drop(thread::spawn(|| {
+                nix::unistd::sync();
+                channel.send(&Event::Synced);
+            })),
             Request::Connect(number, to) => {
                 visit::connect(&tunnels, number, to, job)
                     .unwrap_or_else(|_| tunnels.refuse(number));

@@ -1,6 +1,7 @@
 //! Starting, reaping, killing and describing the guest's processes.
 
 use std::{
+    collections::BTreeSet,
     ffi::OsStr,
     fmt::Write,
     fs,
@@ -16,7 +17,7 @@ use std::{
 use nix::{
     errno::Errno,
     sys::signal::{Signal, kill},
-    unistd::{ForkResult, Pid, fork, setsid},
+    unistd::{ForkResult, Pid, fork, getsid, setsid},
 };
 use perfclock_protocol::ByteBuf;
 
@@ -68,6 +69,20 @@ pub(super) fn wait(child: Pid) -> nix::Result<ExitStatus> {
 pub(super) fn kill_all() {
     let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
     while reap().is_ok() {}
+}
+
+pub(super) fn kill_session(leader: Pid) {
+    // A zombie stays listed, and a process can fork while the list is read.
+    let mut killed = BTreeSet::new();
+    loop {
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        let pids = entries
+            .filter_map(|entry| Some(Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)));
+        let new = pids.filter(|&pid| getsid(Some(pid)) == Ok(leader) && killed.insert(pid));
+        if new.map(|pid| kill(pid, Signal::SIGKILL)).count() == 0 {
+            break;
+        }
+    }
 }
 
 fn reap() -> nix::Result<(Pid, ExitStatus)> {

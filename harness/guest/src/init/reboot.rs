@@ -16,7 +16,7 @@ use nix::{
     sched::{CpuSet, sched_getaffinity, sched_setaffinity},
     sys::{
         reboot::{RebootMode, reboot},
-        signal::{SigHandler, Signal, signal},
+        signal::{SigHandler, Signal, kill, signal},
     },
     unistd::{Pid, sync},
 };
@@ -24,14 +24,21 @@ use perfclock_protocol::{ByteBuf, CHUNK, Event};
 
 use super::{Channel, processes};
 
-/// Busybox's `reboot` only sends init this signal.
-pub(super) fn at_sigterm() -> nix::Result<()> {
-    extern "C" fn restart(_: libc::c_int) {
+/// Busybox's `reboot`, `poweroff` and `halt` only send init a signal.
+pub(super) fn obey_signals() -> nix::Result<()> {
+    extern "C" fn shut_down(signal: libc::c_int) {
+        let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
         sync();
-        let _ = reboot(RebootMode::RB_AUTOBOOT);
+        let _ = reboot(match signal {
+            libc::SIGTERM => RebootMode::RB_AUTOBOOT,
+            _ => RebootMode::RB_POWER_OFF,
+        });
     }
-    // SAFETY: the handler only makes system calls.
-    unsafe { signal(Signal::SIGTERM, SigHandler::Handler(restart)) }.map(drop)
+    for each in [Signal::SIGTERM, Signal::SIGUSR1, Signal::SIGUSR2] {
+        // SAFETY: the handler only makes system calls.
+        unsafe { signal(each, SigHandler::Handler(shut_down)) }?;
+    }
+    Ok(())
 }
 
 /// Sends each piece of output before its writer goes on, perhaps to reset the machine. For that

@@ -74,15 +74,21 @@ fn serve() -> Result<()> {
                 _ => {}
             }
         }
-        // The visitor has left, and this hangs the command's terminal up.
+        // The visitor has left.
+        command::end_session();
         process::exit(1)
     });
     let input = visit.command.takes_input.then_some(input);
-    channel.send(
-        &match command::run(channel, &environment, &visit.command, input, false, || ()) {
-            Ok(status) => Event::Exited(status),
-            Err(error) => Event::Broken(format!("{error:#}")),
-        },
-    );
+    channel.send(&match command::run(
+        channel,
+        &environment,
+        &visit.command,
+        input,
+        false,
+        command::end_session,
+    ) {
+        Ok(status) => Event::Exited(status),
+        Err(error) => Event::Broken(format!("{error:#}")),
+    });
     Ok(())
 }

@@ -32,6 +32,7 @@ impl Session<'_> {
                 }
             }
         }
+        self.is_silent = tasks.is_none();
         let console = printable(&String::from_utf8_lossy(&self.console).replace('\r', ""));
         let lines: Vec<_> = console.lines().collect();
         let console = self.annotate(&lines[lines.len().saturating_sub(CONSOLE_LINES)..].join("\n"));

@@ -2,6 +2,7 @@
 
 mod examining;
 mod rebooting;
+mod syncing;
 
 use std::{
     cell::OnceCell,
@@ -76,6 +77,8 @@ pub(crate) struct Session<'a> {
     doors: Option<Doors>,
     /// For a command that may reboot.
     reboots: Option<rebooting::Reboots>,
+    /// While a command runs on disks that are kept.
+    syncing: Option<syncing::Syncing>,
     /// When the last line that init has forwarded was logged, in microseconds.
     logged_until: u64,
     decoder: Decoder,
@@ -85,6 +88,8 @@ pub(crate) struct Session<'a> {
     excused: bool,
     /// When the kernel had an oops that was not accepted.
     oopsed: Option<Duration>,
+    /// Whether a post-mortem got no answer.
+    is_silent: bool,
     /// Whether a storm of reports has been told of.
     stormed: bool,
     symbols: OnceCell<Symbols>,
@@ -123,6 +128,7 @@ impl<'a> Session<'a> {
             requests: Requests::over(qemu.vm.port_writer()?),
             doors: None,
             reboots: None,
+            syncing: None,
             logged_until: 0,
             qemu,
             debugger,
@@ -134,6 +140,7 @@ impl<'a> Session<'a> {
             excused: false,
             oopsed: None,
             stormed: false,
+            is_silent: false,
             symbols: OnceCell::new(),
             console: Vec::new(),
             last_console: Vec::new(),
@@ -193,12 +200,17 @@ impl<'a> Session<'a> {
     /// Lets `--forward` and `attach` in, until `command` has ended.
     pub(super) fn open_doors(&mut self, command: &str) -> Result<()> {
         let ports = &self.setting.machine.forward;
+        let keeps_a_disk = self.setting.machine.keeps_a_disk();
+        self.syncing = keeps_a_disk.then(|| syncing::Syncing::at_a_signal(self.requests.clone()));
         self.doors = Some(Doors::open(&self.requests, ports, command)?);
         Ok(())
     }
 
     /// Ends the guest. If its run was recorded, this then replays it for gdb.
-    pub(crate) fn end(self) -> Result<()> {
+    pub(crate) fn end(mut self) -> Result<()> {
+        if !self.is_silent {
+            self.sync_disks()?;
+        }
         let Some(recording) = self.recording else {
             return Ok(());
         };
@@ -368,9 +380,10 @@ impl<'a> Session<'a> {
             Event::LockdepOff => self.log.lockdep_is_off(self.excused),
             Event::Broken(why) => return Err(anyhow!(why).context(Fault::Guest)),
             Event::Hello(_) if self.hello.is_some() => self.start_again()?,
+            Event::Synced => self.syncing.iter_mut().for_each(|it| it.take_answer()),
             Event::Tunnel(..) if self.doors.is_none() => {}
             Event::Exited(_) => {
-                (self.doors, self.reboots) = (None, None);
+                (self.doors, self.reboots, self.syncing) = (None, None, None);
                 return Ok(Some(event));
             }
             event => match &self.doors {

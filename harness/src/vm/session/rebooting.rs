@@ -7,7 +7,7 @@ use perfclock_protocol::{BOOT_VARIABLE, ByteBuf, Decoder, Event, Job, LogLine, R
 use regex_lite::Regex;
 
 use super::{Death, Session};
-use crate::text::regex;
+use crate::{text::regex, vm::KernelLog};
 
 /// A panic and a triple fault reset the machine too, but without one of these.
 const FAREWELLS: [&str; 2] = ["reboot: Restarting system", "sysrq: Resetting"];
@@ -29,6 +29,8 @@ pub(super) struct Reboots {
     done: u32,
     /// x86's firmware resets the machine once more, before the kernel starts.
     is_in_firmware: bool,
+    /// As it was at the reset.
+    log: KernelLog,
 }
 
 impl Reboots {
@@ -37,6 +39,7 @@ impl Reboots {
             job: job.clone(),
             done: 0,
             is_in_firmware: false,
+            log: KernelLog::default(),
         }
     }
 }
@@ -66,6 +69,9 @@ impl Session<'_> {
         // Init had no time to forward these, and one may be a report.
         last_words.retain(|line| line.microseconds > self.logged_until);
         self.absorb(Event::KernelLog(last_words))?;
+        self.reboots
+            .iter_mut()
+            .for_each(|it| it.log = self.log.clone());
         self.forget_console();
         (self.decoder, self.logged_until, self.oopsed) = (Decoder::default(), 0, None);
         self.qemu.vm.reboot()?;
@@ -79,6 +85,11 @@ impl Session<'_> {
             .as_mut()
             .context("the guest has started anew")?;
         reboots.is_in_firmware = false;
+        // The lines of a boot would bury a failure's own.
+        if self.log.report == reboots.log.report {
+            reboots.log.accepted.append(&mut self.log.accepted);
+            self.log = mem::take(&mut reboots.log);
+        }
         let (mut job, done) = (reboots.job.clone(), reboots.done);
         let number = ByteBuf::from((done + 1).to_string());
         job.environment.push((ByteBuf::from(BOOT_VARIABLE), number));
