@@ -25,6 +25,7 @@ pub(crate) struct Hung {
     pub(crate) stack: StackId,
     pub(crate) subject: Option<SubjectId>,
     pub(crate) wants_a_lock: bool,
+    pub(crate) began: u64,
     waited: u64,
 }
 
@@ -83,6 +84,7 @@ impl Tally {
                     stack: sample.stack,
                     subject,
                     wants_a_lock: purpose == Purpose::Lock,
+                    began: context.began,
                     waited,
                 },
             }

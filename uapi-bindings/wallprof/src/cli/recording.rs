@@ -20,6 +20,9 @@ pub(super) struct Record {
     /// Stop after this long, and end the command, if there is one, with all that it started
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     duration: Option<Duration>,
+    /// Keep only the last so many seconds, in memory; write them at the end, and to FILE.DATE-TIME at each SIGUSR2
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    keep: Option<Duration>,
     /// Samples a second for each thread; one wait makes one sample however long it is
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = 100, value_parser = value_parser!(u32).range(1..=100_000))]
     frequency: u32,
@@ -53,6 +56,7 @@ impl From<Record> for record::Options {
             pid: flags.pid,
             no_existing_children: flags.no_existing_children,
             duration: flags.duration,
+            keep: flags.keep,
             frequency: flags.frequency,
             output: flags.output,
             switches: flags.switches,

@@ -5,6 +5,7 @@
 use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
+use perfclock::record::RawRecord;
 use zstd::stream::raw::{CParameter, Decoder, Encoder, InBuffer, Operation, OutBuffer};
 
 use super::FIRST_TOOL_RECORD;
@@ -155,5 +156,53 @@ impl Unpacker {
 
     pub(super) fn is_empty(&self) -> bool {
         self.used == self.unpacked.len()
+    }
+}
+
+/// Records that wait in memory, compressed.
+pub(crate) struct Bundle {
+    /// Until it is sealed.
+    packer: Option<Packer>,
+    bytes: Vec<u8>,
+}
+
+impl Bundle {
+    pub(crate) fn new() -> io::Result<Self> {
+        Ok(Self {
+            packer: Some(Packer::new()?),
+            bytes: Vec::new(),
+        })
+    }
+
+    pub(crate) fn add(&mut self, record: &[u8]) -> io::Result<()> {
+        let packer = self.packer.as_mut().ok_or(io::ErrorKind::InvalidInput)?;
+        packer.add(record, &mut self.bytes).map(drop)
+    }
+
+    /// From now on it can be read, and takes no more.
+    pub(crate) fn seal(&mut self) -> io::Result<()> {
+        self.packer
+            .take()
+            .map(|mut it| it.flush(&mut self.bytes))
+            .transpose()?;
+        self.bytes.shrink_to_fit();
+        Ok(())
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub(crate) fn for_each(&self, mut take: impl FnMut(RawRecord) -> Result<()>) -> Result<()> {
+        let (mut unpacker, mut rest, mut record) = (Unpacker::new()?, &self.bytes[..], Vec::new());
+        while !rest.is_empty() {
+            let (block, after) = RawRecord::split(rest)?;
+            unpacker.add(&block.bytes()[8..])?;
+            while unpacker.next_record(&mut record)? {
+                take(RawRecord::new(&record)?)?;
+            }
+            rest = after;
+        }
+        Ok(())
     }
 }

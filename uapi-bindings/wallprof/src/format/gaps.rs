@@ -18,7 +18,7 @@ pub(crate) struct LostTime {
 }
 
 /// A privileged program, which the kernel stopped sampling at its `exec`.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Unsampled {
     pub(crate) pid: u32,
     pub(crate) name: String,

@@ -21,6 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::arch::Arch;
 use crate::symbols::{Fingerprint, JitFile, KeptBinary};
+pub(crate) use compression::Bundle;
 pub(crate) use gaps::{LostTime, Unsampled, loss_warning};
 pub(crate) use read::{Reader, is_unfinished};
 pub(crate) use write::{Host, Writer};
@@ -108,7 +109,7 @@ pub(crate) struct Summary {
 }
 
 /// What some waits were seen to be for.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Awaited {
     pub(crate) things: Vec<Thing>,
     /// Each is a TID, when its wait began, and an index into `things`.

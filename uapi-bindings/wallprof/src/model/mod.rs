@@ -324,6 +324,7 @@ impl Replay {
         let context = Context {
             positions: position..position + charge.weight,
             selected_from: position + share.start,
+            began: wait.map_or(charge.interval.start, |it| it.begin),
             interval: charge.interval,
             ending: details.map_or(Ending::Unknown, |it| self.ending(&it)),
             syscall,

@@ -29,6 +29,8 @@ pub(crate) struct Context {
     /// The position at which the selected part starts.
     pub(crate) selected_from: u64,
     pub(crate) interval: Range<u64>,
+    /// When the wait began that this is a piece of, or as early as is known.
+    pub(crate) began: u64,
     pub(crate) ending: Ending,
     pub(crate) syscall: Option<Syscall>,
     /// What the recorder saw it wait on, as an index into the summary's things.

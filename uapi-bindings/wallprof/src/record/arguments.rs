@@ -10,13 +10,18 @@ use std::fs;
 use perfclock::Clock;
 use rustc_hash::FxHashMap;
 
+use super::relevant::Relevant;
+
 /// A linker's arguments can run to megabytes.
 const LIMIT: usize = 4 << 10;
+
+/// By process, and by the time of the `exec`.
+type Found = BTreeMap<u32, BTreeMap<u64, Vec<String>>>;
 
 pub(super) struct Arguments {
     /// Those of the first `exec`, if that is of the command that was launched.
     launched: Option<Vec<u8>>,
-    found: BTreeMap<u32, BTreeMap<u64, Vec<String>>>,
+    found: Found,
     /// The programs whose stack has not been seen: when each started, and when `/proc` was read.
     unconfirmed: FxHashMap<u32, (u64, u64)>,
 }
@@ -73,7 +78,33 @@ impl Arguments {
         self.found.entry(pid).or_default().insert(time, words);
     }
 
-    pub(super) fn finish(self) -> BTreeMap<u32, BTreeMap<u64, Vec<String>>> {
-        self.found
+    pub(super) fn all(&self) -> Found {
+        self.found.clone()
+    }
+
+    /// For a recording that begins at `since`, when the `older` processes ran those programs.
+    pub(super) fn since(&self, since: u64, older: &FxHashMap<u32, (u32, u64)>) -> Found {
+        let mut found = self.all();
+        found
+            .values_mut()
+            .for_each(|programs| *programs = programs.split_off(&since));
+        for (&pid, (starter, time)) in older {
+            let words = self.found.get(starter).and_then(|it| it.get(time));
+            found
+                .entry(pid)
+                .or_default()
+                .extend(words.map(|words| (0, words.clone())));
+        }
+        found.retain(|_, programs| !programs.is_empty());
+        found
+    }
+
+    pub(super) fn retain(&mut self, relevant: &Relevant) {
+        self.found.retain(|&pid, programs| {
+            programs.retain(|&time, _| {
+                time >= relevant.since || relevant.programs.contains(&(pid, time))
+            });
+            !programs.is_empty()
+        });
     }
 }

@@ -14,6 +14,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use perfclock::record::{FileId, Mmap};
 
 use super::image;
+use super::relevant::Relevant;
 use crate::machine;
 use crate::symbols::{KeptBinary, build_id, open_regular};
 
@@ -149,23 +150,28 @@ impl Binaries {
         }
     }
 
+    pub(super) fn retain(&mut self, relevant: &Relevant) {
+        self.held
+            .retain(|(path, _), _| relevant.paths.contains(&**path));
+    }
+
     /// Those that are needed, and are not at their paths now.
-    pub(super) fn into_missing(self) -> Vec<(KeptBinary, File)> {
+    pub(super) fn missing(&self) -> Vec<(KeptBinary, File)> {
         let missing = self
             .held
-            .into_values()
+            .values()
             .filter(|it| it.is_needed && it.is_missing());
         let mut kept = Vec::from_iter(missing.filter_map(|Held { code, file, .. }| {
             let binary = KeptBinary {
                 path: code.path.to_string_lossy().into(),
-                build_id: match code.identity {
-                    Identity::BuildId(id) => id,
+                build_id: match &code.identity {
+                    Identity::BuildId(id) => id.clone(),
                     Identity::Inode(_) => Vec::new(),
                 },
                 size: file.metadata().ok()?.len(),
                 offset: 0,
             };
-            Some((binary, file))
+            Some((binary, file.try_clone().ok()?))
         }));
         kept.sort_by(|(a, _), (b, _)| a.build_id.cmp(&b.build_id));
         kept.dedup_by(|(a, _), (b, _)| !a.build_id.is_empty() && a.build_id == b.build_id);

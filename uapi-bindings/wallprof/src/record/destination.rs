@@ -70,6 +70,21 @@ fn move_aside(path: &Path) -> Result<()> {
     fs::rename(path, &aside).with_context(|| format!("cannot keep it as {}", aside.display()))
 }
 
+/// A name beside `path` that has the time of day, and that no file has.
+pub(super) fn dated(path: &Path) -> PathBuf {
+    let date = jiff::ZonedDateTime::now()
+        .strftime(".%Y%m%d-%H%M%S")
+        .to_string();
+    let suffixes = (2..).map(|number| format!("{date}-{number}"));
+    let mut names = [date.clone()]
+        .into_iter()
+        .chain(suffixes)
+        .map(|it| with_suffix(path, &it));
+    names
+        .find(|name| name.symlink_metadata().is_err())
+        .unwrap_or_default()
+}
+
 fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);

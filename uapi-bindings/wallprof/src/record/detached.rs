@@ -3,6 +3,7 @@
 //! At the `exec` of a set-uid or otherwise privileged program it takes all events off the process.
 //! That looks like an exit, but one that comes before the new program has mapped anything.
 
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 
@@ -10,6 +11,7 @@ use perfclock::attach::watch_process;
 use perfclock::{Clock, Record};
 use rustc_hash::FxHashMap;
 
+use super::relevant::Relevant;
 use crate::format::Unsampled;
 use crate::machine;
 
@@ -95,13 +97,24 @@ impl Detached {
         (self.over).extend(ended.map(|(program, _)| Unsampled { until, ..program }));
     }
 
-    pub(super) fn finish(mut self, end: u64) -> Vec<Unsampled> {
-        self.end(end, |_| true);
-        for program in &mut self.over {
-            program.until = program.until.min(end);
-        }
-        self.over.retain(|program| program.since < program.until);
-        self.over.sort_by_key(|program| program.since);
-        self.over
+    pub(super) fn retain(&mut self, relevant: &Relevant) {
+        self.over.retain(|program| program.until >= relevant.since);
+    }
+
+    pub(super) fn within(&self, times: &Range<u64>) -> Vec<Unsampled> {
+        let running = (self.running.iter()).map(|(program, _)| (program, times.end));
+        let all = self
+            .over
+            .iter()
+            .map(|program| (program, program.until))
+            .chain(running);
+        let mut all = Vec::from_iter(all.map(|(program, until)| Unsampled {
+            since: program.since.max(times.start),
+            until: until.min(times.end),
+            ..program.clone()
+        }));
+        all.retain(|program| program.since < program.until);
+        all.sort_by_key(|program| program.since);
+        all
     }
 }

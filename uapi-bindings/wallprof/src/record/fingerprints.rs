@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use perfclock::Clock;
 use perfclock::record::{FileId, Mmap};
 use rustc_hash::FxHashMap;
 
+use super::relevant::Relevant;
 use crate::symbols::{Fingerprint, fingerprint};
 
 #[derive(Default)]
@@ -53,8 +54,14 @@ impl Fingerprints {
         }
     }
 
-    pub(super) fn finish(self) -> BTreeMap<String, Fingerprint> {
-        self.found
+    pub(super) fn retain(&mut self, relevant: &Relevant) {
+        self.read
+            .retain(|path, _| relevant.paths.contains(Path::new(path)));
+        self.found.retain(|path, _| self.read.contains_key(path));
+    }
+
+    pub(super) fn all(&self) -> BTreeMap<String, Fingerprint> {
+        self.found.clone()
     }
 }
 

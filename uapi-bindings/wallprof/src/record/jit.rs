@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -13,6 +13,7 @@ use std::time::{Duration, SystemTime};
 use perfclock::Clock;
 use perfclock::record::Mmap;
 
+use super::relevant::Relevant;
 use crate::machine;
 use crate::symbols::JitFile;
 use crate::text::warn;
@@ -85,13 +86,21 @@ impl Jits {
         })
     }
 
-    pub(super) fn finish(self) -> Vec<JitFile> {
+    pub(super) fn retain(&mut self, relevant: &Relevant) {
+        self.processes.retain(|pid, _| relevant.pids.contains(pid));
+    }
+
+    pub(super) fn read(&self) -> Vec<JitFile> {
         let mut saved = Vec::new();
-        for (pid, process) in self.processes {
+        for (&pid, process) in &self.processes {
             let map = process.perf_map(pid);
-            for (path, mut file) in map.into_iter().chain(process.dumps) {
+            for (path, mut file) in map
+                .iter()
+                .map(|(path, file)| (path, file))
+                .chain(&process.dumps)
+            {
                 let mut bytes = Vec::new();
-                match file.read_to_end(&mut bytes) {
+                match file.rewind().and_then(|()| file.read_to_end(&mut bytes)) {
                     Ok(_) => saved.push(JitFile { pid, bytes }),
                     Err(error) => warn(format_args!("cannot read {}: {error}", path.display())),
                 }

@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
 
-use perfclock::Record;
 use perfclock::record::Thread;
 use perfclock::wallclock::Interval;
+use perfclock::{Record, Sample};
 use rustc_hash::FxHashMap;
 
 use super::expiries::Expiries;
@@ -53,6 +53,22 @@ impl Losses {
         }
     }
 
+    /// Empty accounts, for a recording that begins at `start`.
+    pub(super) fn anew(&self, start: u64) -> Self {
+        let mut anew = Self {
+            start: self.start.max(start),
+            ..Self::new(self.expiries)
+        };
+        let later = self.overflows.iter().filter(|it| it.end > start);
+        later.for_each(|it| anew.overflow(it.start.max(start)..it.end));
+        anew
+    }
+
+    /// For `--keep`, which counts each recording's losses [`Self::anew`].
+    pub(super) fn forget_results(&mut self) {
+        self.lost.clear();
+    }
+
     pub(super) fn overflowed(&self) -> u64 {
         self.overflows
             .iter()
@@ -87,6 +103,14 @@ impl Losses {
                 }
             }
             _ => {}
+        }
+    }
+
+    pub(super) fn follow_sample(&mut self, sample: &Sample) {
+        if let (Some(thread), Some(interval), Some(weight)) =
+            (sample.thread(), sample.interval(), sample.period())
+        {
+            self.sampled(thread, &interval, weight);
         }
     }
 

@@ -39,6 +39,18 @@ impl At {
         self.mapping(abi::PERF_RECORD_MISC_USER, pid, region, build_id)
     }
 
+    /// The mapping of another record, which may be that of a parent.
+    pub(super) fn mapping_again(self, pid: u32, record: &[u8]) -> Vec<u8> {
+        const TRAILER: usize = 32;
+        let (mut record, thread) = (record.to_vec(), [pid, pid].map(u32::to_le_bytes));
+        let trailer = record.len() - TRAILER;
+        for at in [8, trailer] {
+            record[at..][..8].copy_from_slice(thread.as_flattened());
+        }
+        record[trailer + 8..][..8].copy_from_slice(&self.0.to_le_bytes());
+        record
+    }
+
     /// From this stock perf learns where the kernel was, and which kernel.
     pub(super) fn kernel(self, text_start: u64, build_id: &[u8]) -> Vec<u8> {
         let code = Region {

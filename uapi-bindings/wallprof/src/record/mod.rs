@@ -9,6 +9,7 @@ mod detached;
 mod existing;
 mod expiries;
 mod family;
+mod file;
 mod fingerprints;
 mod image;
 mod initial_frame;
@@ -23,11 +24,14 @@ mod open_waits;
 mod options;
 mod output;
 mod recorder;
+mod relevant;
+mod retimed;
 mod signals;
 mod source;
 mod spaces;
 mod stale;
 mod strangers;
+mod window;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::process::ExitCode;
@@ -40,11 +44,12 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use perfclock::attach::watch_process;
 
 use crate::text::note;
+use destination::Destination;
 use launch::Child;
 pub(crate) use launch::{HELD_EXEC, held_exec};
 pub(crate) use options::Options;
 use recorder::Recorder;
-use signals::Signals;
+use signals::{Requests, Signals};
 pub(crate) use source::SMALLEST_RING;
 
 pub(crate) fn run(options: &Options) -> Result<ExitCode> {
@@ -60,6 +65,7 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
         processes: (options.pid.iter().map(|&pid| watch_process(pid))).collect::<Result<_, _>>()?,
         command: (child.as_ref().map(|it| watch_process(it.pid()))).transpose()?,
     };
+    let copies = options.keep.map(|_| Requests::catch()).transpose()?;
     let targets = match &child {
         Some(child) if options.pid.is_empty() => vec![child.pid()],
         _ => options.pid.clone(),
@@ -76,29 +82,41 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
     // Among many busy threads, a fair share of the CPU may be too little. Only some users may have more.
     let _ = rustix::process::setpriority_process(None, -10);
 
-    let recorded = destination.claim().and_then(|()| {
-        while !end.comes_before(&recorder.descriptors())? {
+    let named = destination.map_or(Ok(()), Destination::claim);
+    let recorded = named.and_then(|()| {
+        while !end.comes_before(
+            &[
+                recorder.descriptors(),
+                Vec::from_iter(copies.as_ref().map(AsFd::as_fd)),
+            ]
+            .concat(),
+        )? {
+            if copies.as_ref().is_some_and(Requests::take) {
+                recorder.save_a_copy()?;
+            }
             recorder.step()?;
         }
         recorder.stop()
     });
-    if let Err(error) = recorded {
-        drop(recorder);
-        note(format_args!("{error:#}"));
-        if options.pid.is_empty() && child.as_mut().is_some_and(|it| !it.has_exited()) {
-            note("the command goes on without being recorded");
-            while !end.comes_before(&[])? {}
+    let ended = match recorded {
+        Ok(ended) => ended,
+        Err(error) => {
+            note(format_args!("{error:#}"));
+            if options.pid.is_empty() && child.as_mut().is_some_and(|it| !it.has_exited()) {
+                note("the command goes on without being recorded");
+                while !end.comes_before(&[])? {}
+            }
+            return Ok(ExitCode::FAILURE);
         }
-        return Ok(ExitCode::FAILURE);
-    }
+    };
     // The command ends first, since a JVM writes its perf map as it exits.
     let status = child.and_then(|mut child| {
         if options.pid.is_empty() {
-            child.recorded = recorder.processes();
+            child.recorded = ended.processes();
         }
         child.status(end.signals.last())
     });
-    recorder.finish()?;
+    ended.finish()?;
     Ok(status.unwrap_or(ExitCode::SUCCESS))
 }
 

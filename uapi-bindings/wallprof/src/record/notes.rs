@@ -1,6 +1,7 @@
 //! Follows the records, to note what an analysis will need and they do not say.
 
 use std::fs::File;
+use std::ops::Range;
 use std::rc::Rc;
 
 use perfclock::record::Thread;
@@ -19,6 +20,7 @@ use super::jit::Jits;
 use super::kernel::KernelSymbols;
 use super::last_waits::LastWaits;
 use super::losses::Losses;
+use super::relevant::Relevant;
 use super::spaces::Spaces;
 use super::strangers::Strangers;
 use crate::arch::Arch;
@@ -130,31 +132,52 @@ impl Notes {
         space.depth(sp)
     }
 
-    /// Call it after the last record, while the threads are still there.
-    pub(super) fn stop(&mut self, time: u64, lost: u64) {
+    /// Call it after the last record, while the threads are still there. `losses` is of `times`.
+    pub(super) fn take_stock(
+        &mut self,
+        times: &Range<u64>,
+        lost: u64,
+        losses: Option<&mut Losses>,
+    ) {
         self.last_waits.read();
+        let losses = losses.unwrap_or(&mut self.losses);
         self.at_stop.lost = lost;
         if lost > 0 {
-            self.at_stop.lost_time = self.losses.finish(time);
-            self.at_stop.overflowed = self.losses.overflowed();
+            self.at_stop.lost_time = losses.finish(times.end);
+            self.at_stop.overflowed = losses.overflowed();
         }
-        self.at_stop.unsampled = std::mem::take(&mut self.detached).finish(time);
+        self.at_stop.unsampled = self.detached.within(times);
+    }
+
+    pub(super) fn retain(&mut self, relevant: &Relevant) {
+        self.arguments.retain(relevant);
+        self.binaries.retain(relevant);
+        self.detached.retain(relevant);
+        self.fingerprints.retain(relevant);
+        self.jits.retain(relevant);
+        self.lookout.retain(relevant);
+        self.strangers.retain(relevant);
+        self.losses.forget_results();
+        self.spaces.compact();
     }
 
     /// With a file for each of the summary's binaries.
-    pub(super) fn finish(self) -> (Summary, Vec<File>) {
-        let (binaries, files) = self.binaries.into_missing().into_iter().unzip();
-        let kernel_symbols = self.kernel.map(|it| it.names(&self.kernel_addresses));
+    pub(super) fn summary(&mut self) -> (Summary, Vec<File>) {
+        let (binaries, files) = self.binaries.missing().into_iter().unzip();
+        let kernel_symbols = self
+            .kernel
+            .as_ref()
+            .map(|it| it.names(&self.kernel_addresses));
         let summary = Summary {
             kernel_symbols: kernel_symbols.unwrap_or_default(),
-            arguments: self.arguments.finish(),
-            fingerprints: self.fingerprints.finish(),
-            awaited: self.lookout.finish(),
-            strangers: self.strangers.finish(),
-            last_waits: self.last_waits.found,
-            jit: self.jits.finish(),
+            arguments: self.arguments.all(),
+            fingerprints: self.fingerprints.all(),
+            awaited: self.lookout.all(),
+            strangers: self.strangers.all(),
+            last_waits: std::mem::take(&mut self.last_waits.found),
+            jit: self.jits.read(),
             binaries,
-            ..self.at_stop
+            ..std::mem::take(&mut self.at_stop)
         };
         (summary, files)
     }

@@ -7,21 +7,15 @@ use std::ops::Range;
 
 use perfclock::Sample;
 use perfclock::record::Thread;
-use perfclock::sys::bindings as abi;
 use perfclock::wallclock::{Interval, State};
 use rustc_hash::FxHashMap;
 
 use super::expiries::Expiries;
-
-/// Where our samples have these fields.
-const TIME: usize = 32;
-const PERIOD: usize = 48;
+use super::retimed::Retimed;
 
 /// The latest sample of a wait that goes on.
 struct Piece {
-    record: Vec<u8>,
-    /// Where its raw data begins.
-    raw: usize,
+    sample: Retimed,
     end: u64,
 }
 
@@ -86,11 +80,10 @@ impl OpenWaits {
         if !is_open && self.pieces.is_empty() {
             return None;
         }
-        let (thread, record) = (sample.thread()?, sample.record().bytes());
+        let thread = sample.thread()?;
         let before = if is_open {
             let piece = Piece {
-                record: record.into(),
-                raw: sample.raw()?.as_ptr().addr() - record.as_ptr().addr(),
+                sample: Retimed::copy(sample)?,
                 end: interval.end,
             };
             self.pieces.insert(thread, piece)
@@ -148,26 +141,16 @@ impl OpenWaits {
         if expiries.is_empty() {
             return None;
         }
-        let (mut record, raw) = (piece.record, piece.raw);
-        let word = |at: usize| Some(u64::from_le_bytes(*record.get(at..)?.first_chunk()?));
-        let clock = record.len() - 8;
-        let realtime = word(clock)?.wrapping_add(time).wrapping_sub(word(TIME)?);
-        // The state and the flags come first. The interval follows, and then the first expiry.
-        let has_expiry = u32::from_le_bytes(*record[raw - 4..].first_chunk()?) >= 28;
-        let words = [
-            (TIME, time),
-            (PERIOD, self.expiries.weight(&expiries)),
-            (clock, realtime),
-            (raw + 4, piece.end),
-            (raw + 12, end),
-        ];
-        let first_expiry = has_expiry.then_some((raw + 20, expiries.start));
-        for (at, value) in words.into_iter().chain(first_expiry) {
-            record[at..at + 8].copy_from_slice(&value.to_le_bytes());
-        }
+        let mut next = piece.sample;
+        next.cover(
+            piece.end..end,
+            expiries.start,
+            self.expiries.weight(&expiries),
+        );
+        next.write_at(time);
         if !goes_on {
-            record[raw + 2] &= !(abi::PERF_WALLCLOCK_FLAG_ONGOING as u8);
+            next.end_the_wait();
         }
-        Some(record)
+        Some(next.record)
     }
 }

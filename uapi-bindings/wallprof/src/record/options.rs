@@ -11,6 +11,7 @@ pub(crate) struct Options {
     pub(crate) pid: Vec<u32>,
     pub(crate) no_existing_children: bool,
     pub(crate) duration: Option<Duration>,
+    pub(crate) keep: Option<Duration>,
     pub(crate) frequency: u32,
     pub(crate) output: PathBuf,
     pub(crate) switches: bool,

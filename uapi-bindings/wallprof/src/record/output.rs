@@ -1,79 +1,104 @@
-//! The file being recorded.
+//! Takes each record to the file or to memory, and notes what goes with it.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use jiff::ZonedDateTime;
 use perfclock::record::{RawRecord, Thread};
 use perfclock::sys::bindings as abi;
-use perfclock::{Attr, Clock, Parser, Record, Sample};
+use perfclock::{Clock, Parser, Record, Sample};
+use rustc_hash::FxHashMap;
 
-use super::destination::{Destination, cannot_create};
+use super::destination::{self, Destination, cannot_create};
 use super::existing::{self, Existing, Live};
+use super::file::{Front, Recording};
 use super::kernel::KernelSymbols;
 use super::made_up::At;
 use super::notes::Notes;
 use super::open_waits::OpenWaits;
 use super::source::{Delivery, Description};
 use super::stale::{self, Verdict};
+use super::window::{self, Window};
 use super::{Options, spaces};
-use crate::arch::Arch;
-use crate::format::{Host, Preamble, Settings, Writer};
 use crate::machine;
-use crate::text::{counted, note, warn};
+use crate::text::{seconds, warn};
 
 /// A recorder that is killed loses this much. Writing more often would cost compression.
 const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
 
+/// So often `--keep` drops the notes on what has left its window.
+const TIDY_INTERVAL: Duration = Duration::from_secs(10);
+
+enum Store {
+    File(Box<Recording>),
+    Memory(Box<Window>),
+}
+
 pub(super) struct Output {
     path: PathBuf,
-    writer: Writer<File>,
+    front: Front,
+    store: Store,
     flushed: Instant,
+    tidied: Instant,
     parser: Parser,
     existing: Existing,
     pub(super) notes: Notes,
     open_waits: OpenWaits,
-    samples: u64,
-    at_lock_limit: bool,
+}
+
+/// A recording that lacks only its summary.
+pub(super) struct Stopped {
+    recording: Recording,
+    of_window: Option<OfWindow>,
+}
+
+struct OfWindow {
+    destination: Destination,
+    since: u64,
+    older: FxHashMap<u32, (u32, u64)>,
+}
+
+impl Store {
+    fn add(&mut self, record: &[u8]) -> Result<()> {
+        match self {
+            Self::File(recording) => recording.add(record),
+            Self::Memory(window) => window.add(record),
+        }
+    }
 }
 
 impl Output {
+    /// With `--keep` there is no file yet, but one could be made.
     pub(super) fn create(
         options: &Options,
         source: &Description,
         kernel: Option<Rc<KernelSymbols>>,
-    ) -> Result<(Self, Destination)> {
-        let path = options.output.clone();
-        let preamble = Preamble {
-            settings: settings(options, source),
-            attr: source.attr.bytes().to_vec(),
-            vdso: machine::vdso().unwrap_or_default(),
+    ) -> Result<(Self, Option<Destination>)> {
+        let (front, parser) = (
+            Front::new(options, source, kernel.as_deref()),
+            Parser::new(&source.attr)?,
+        );
+        let (recording, destination) = front.create(&options.output)?;
+        let (store, destination) = match options.keep {
+            None => (Store::File(recording.into()), Some(destination)),
+            Some(length) => (
+                Store::Memory(Window::new(length, options.expiries(), parser.clone())?.into()),
+                None,
+            ),
         };
-        let create = || {
-            let (destination, file) = Destination::create(&path)?;
-            let mut writer = Writer::new(file, &preamble, stock_attr(source.attr))?;
-            if let Some(kernel) = &kernel {
-                let build_id = machine::kernel_build_id().unwrap_or_default();
-                writer.record(&At(0).kernel(kernel.text_start, &build_id))?;
-            }
-            anyhow::Ok((destination, writer))
-        };
-        let (destination, writer) = create().with_context(|| cannot_create(&path))?;
         let output = Self {
-            path,
-            writer,
+            path: options.output.clone(),
+            front,
+            store,
             flushed: Instant::now(),
-            parser: Parser::new(&source.attr)?,
+            tidied: Instant::now(),
+            parser,
             existing: Existing::default(),
             notes: Notes::new(options, kernel),
             open_waits: OpenWaits::new(options.expiries()),
-            samples: 0,
-            at_lock_limit: source.at_lock_limit,
         };
         Ok((output, destination))
     }
@@ -126,7 +151,6 @@ impl Output {
             if self.notes.losses.overflowed_until != 0 && !self.vouch_for(&sample)? {
                 return Ok(());
             }
-            self.samples += 1;
             let depth = self.notes.sample(&sample, &interval);
             shorter = spaces::shorten(&sample, depth.unwrap_or(usize::MAX));
         } else {
@@ -147,33 +171,16 @@ impl Output {
                 return Ok(());
             }
         }
-        self.writer
-            .record(shorter.as_deref().unwrap_or(raw.bytes()))
-            .with_context(|| cannot_write(&self.path))
+        self.store.add(shorter.as_deref().unwrap_or(raw.bytes()))
     }
 
     /// For a sample that stands in for a lost one. Its stack has been noted before.
     fn append_piece(&mut self, record: &[u8]) -> Result<()> {
         let sample = self.parser.sample(RawRecord::new(record)?)?;
-        if let (Some(thread), Some(interval), Some(weight)) =
-            (sample.thread(), sample.interval(), sample.period())
-        {
-            self.notes.losses.sampled(thread, &interval, weight);
-        }
-        self.samples += 1;
+        self.notes.losses.follow_sample(&sample);
         let depth = self.notes.spaces.depth_of(&sample);
         let shorter = spaces::shorten(&sample, depth.unwrap_or(usize::MAX));
-        let record = shorter.as_deref().unwrap_or(record);
-        (self.writer.record(record)).with_context(|| cannot_write(&self.path))
-    }
-
-    /// Call it after the last record, while the threads are still there.
-    pub(super) fn stop(&mut self, time: u64, lost: u64) -> Result<()> {
-        let now = Clock::Monotonic.now();
-        let pieces = self.open_waits.close(None, now, machine::thread::is_alive);
-        pieces.iter().try_for_each(|it| self.append_piece(it))?;
-        self.notes.stop(time, lost);
-        Ok(())
+        self.store.add(shorter.as_deref().unwrap_or(record))
     }
 
     /// Makes up for the lost records of a sample's process, and says whether it can be kept.
@@ -201,94 +208,105 @@ impl Output {
         Ok(true)
     }
 
-    pub(super) fn flush_if_due(&mut self) -> Result<()> {
+    /// All that is older than `horizon` has been taken.
+    pub(super) fn flush_if_due(&mut self, horizon: u64) -> Result<()> {
         if self.flushed.elapsed() < FLUSH_INTERVAL {
             return Ok(());
         }
         self.flushed = Instant::now();
-        self.writer
-            .flush()
-            .with_context(|| cannot_write(&self.path))
-    }
-
-    pub(super) fn finish(self) -> Result<()> {
-        let (mut summary, binaries) = self.notes.finish();
-        summary.at_lock_limit = self.at_lock_limit;
-        let size = self.writer.finish(&host(), &summary, &binaries);
-        let size = size.with_context(|| cannot_write(&self.path))?;
-        let kept = match binaries.len() {
-            0 => String::new(),
-            1 => ", with 1 binary that is no longer at its path".into(),
-            count => format!(", with {count} binaries that are not at their paths"),
+        let window = match &mut self.store {
+            Store::File(recording) => return recording.flush(),
+            Store::Memory(window) => window,
         };
-        note(format_args!(
-            "wrote {} to {} ({:.1} MB){kept}",
-            counted(self.samples, "sample"),
-            self.path.display(),
-            size as f64 / 1e6
-        ));
-        summary.gaps(|_| true).into_iter().for_each(warn);
+        window.advance(horizon)?;
+        if self.tidied.elapsed() >= TIDY_INTERVAL {
+            self.tidied = Instant::now();
+            self.notes.retain(&window.relevant()?);
+        }
         Ok(())
     }
-}
 
-fn cannot_write(path: &Path) -> String {
-    format!(
-        "cannot write to {}, which keeps the records so far",
-        path.display()
-    )
-}
+    /// With `--keep`: writes the seconds before `end` to a file of their own, and goes on.
+    pub(super) fn save_a_copy(&mut self, end: u64) -> Result<()> {
+        let path = destination::dated(&self.path);
+        self.write_window(&path, end)?
+            .map_or(Ok(()), |stopped| stopped.finish(&mut self.notes))
+    }
 
-/// The attr without the second clock, at a size that perf 6.1 accepts.
-///
-/// The clock stays in each sample as its last word, past the fields that stock tools read.
-fn stock_attr(mut attr: Attr) -> Vec<u8> {
-    let raw = attr.raw_mut();
-    raw.sample_type &= !abi::PERF_SAMPLE_CLOCK;
-    raw.set_use_sample_clockid(0);
-    raw.sample_clockid = 0;
-    raw.size = abi::PERF_ATTR_SIZE_VER7;
-    attr.bytes()[..abi::PERF_ATTR_SIZE_VER7 as usize].to_vec()
-}
+    fn write_window(&mut self, path: &Path, end: u64) -> Result<Option<Stopped>> {
+        let Store::Memory(window) = &mut self.store else {
+            return Ok(None);
+        };
+        let view = window.view(end)?;
+        if view.is_cut {
+            let (kept, limit) = (
+                seconds(end.saturating_sub(view.since)),
+                window::MEMORY >> 20,
+            );
+            warn(format_args!(
+                "only the last {kept} s fit in {limit} MiB; a lower -F keeps more"
+            ));
+        }
+        let (mut recording, destination) = self.front.create(path)?;
+        let (mut losses, mut lost) = (self.notes.losses.anew(view.since), 0);
+        view.replay(|raw| {
+            match self.parser.parse(raw)? {
+                Record::Sample(sample) => losses.follow_sample(&sample),
+                Record::Lost(gap) => lost += gap.count,
+                record => losses.follow(&record, self.parser.origin(raw)?.time.unwrap_or(0)),
+            }
+            recording.add(raw.bytes())
+        })
+        .with_context(|| cannot_create(path))?;
+        let lost = lost.max(u64::from(losses.overflowed_until != 0));
+        self.notes
+            .take_stock(&(view.since..end), lost, Some(&mut losses));
+        let of_window = Some(OfWindow {
+            destination,
+            since: view.since,
+            older: view.older_programs(),
+        });
+        Ok(Some(Stopped {
+            recording,
+            of_window,
+        }))
+    }
 
-fn settings(options: &Options, source: &Description) -> Settings {
-    let words: Vec<_> = options
-        .command
-        .iter()
-        .map(|word| word.to_string_lossy())
-        .collect();
-    let attached = |pid: &u32| {
-        let name = fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
-        format!("{} (pid {pid})", String::from_utf8_lossy(&name).trim_end())
-    };
-    let now = ZonedDateTime::now();
-    Settings {
-        arch: Arch::HOST,
-        target: match options.pid.is_empty() {
-            true => words.join(" "),
-            false => Vec::from_iter(options.pid.iter().map(attached)).join(", "),
-        },
-        frequency: options.frequency,
-        stack_size: source.attr.raw().sample_stack_user,
-        coarse_states: source.coarse_states,
-        switches: options.switches,
-        zone: now.time_zone().iana_name().map(str::to_owned),
-        utc_offset_seconds: now.offset().seconds(),
+    /// Call it after the last record, while the threads are still there.
+    pub(super) fn stop(mut self, time: u64, lost: u64) -> Result<(Stopped, Notes)> {
+        let now = Clock::Monotonic.now();
+        let pieces = self.open_waits.close(None, now, machine::thread::is_alive);
+        pieces.iter().try_for_each(|it| self.append_piece(it))?;
+        let stopped = match (self.write_window(&self.path.clone(), time)?, self.store) {
+            (Some(stopped), _) => stopped,
+            (None, Store::File(recording)) => {
+                self.notes.take_stock(&(0..time), lost, None);
+                Stopped {
+                    recording: *recording,
+                    of_window: None,
+                }
+            }
+            (None, Store::Memory(_)) => unreachable!("a window is always written"),
+        };
+        Ok((stopped, self.notes))
     }
 }
 
-fn host() -> Host {
-    let system = nix::sys::utsname::uname().expect("uname() fails only on a bad pointer");
-    let [name, release, machine] = [system.nodename(), system.release(), system.machine()]
-        .map(|text| text.to_string_lossy().into_owned());
-    let command_line = std::env::args_os()
-        .map(|word| word.to_string_lossy().into_owned())
-        .collect();
-    Host {
-        name,
-        release,
-        machine,
-        cpus: ["present", "online"].map(machine::cpus),
-        command_line,
+impl Stopped {
+    pub(super) fn finish(self, notes: &mut Notes) -> Result<()> {
+        let (mut summary, binaries) = notes.summary();
+        if let Some(OfWindow {
+            destination,
+            since,
+            older,
+        }) = self.of_window
+        {
+            summary.arguments = notes.arguments.since(since, &older);
+            // Whoever waits for the name is to find the file whole.
+            return self
+                .recording
+                .finish(summary, &binaries, || destination.claim());
+        }
+        self.recording.finish(summary, &binaries, || Ok(()))
     }
 }

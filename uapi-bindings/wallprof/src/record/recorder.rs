@@ -10,7 +10,8 @@ use perfclock::{Clock, ErrorKind, Support};
 
 use super::destination::Destination;
 use super::kernel::KernelSymbols;
-use super::output::Output;
+use super::notes::Notes;
+use super::output::{Output, Stopped};
 use super::source::{self, Attached, Sampler};
 use super::{Options, readable};
 use crate::text::{counted, note, warn};
@@ -25,7 +26,7 @@ pub(super) struct Recorder {
 }
 
 impl Recorder {
-    pub(super) fn open(options: &Options, pids: &[u32]) -> Result<(Self, Destination)> {
+    pub(super) fn open(options: &Options, pids: &[u32]) -> Result<(Self, Option<Destination>)> {
         let support = Support::probe()?;
         let kernel = support
             .kernel_access
@@ -68,6 +69,12 @@ impl Recorder {
     pub(super) fn start(&mut self, options: &Options) -> Result<()> {
         if let Some(remark) = &self.sampler.description().remark {
             note(remark);
+        }
+        if let Some(length) = options.keep {
+            let (length, pid) = (length.as_secs_f64(), std::process::id());
+            note(format_args!(
+                "keeping the last {length} s; `kill -USR2 {pid}` writes them out"
+            ));
         }
         if options.pid.is_empty() {
             return Ok(());
@@ -130,27 +137,43 @@ impl Recorder {
             }
         }
         self.output.notes.lookout.look_if_due();
-        self.output.flush_if_due()
+        self.output.flush_if_due(self.sampler.horizon())
     }
 
-    pub(super) fn stop(&mut self) -> Result<()> {
+    /// A copy that cannot be written does not end the recording.
+    pub(super) fn save_a_copy(&mut self) -> Result<()> {
+        self.output.notes.lookout.look_a_last_time();
+        let time = self
+            .sampler
+            .flush(&mut |delivery| self.output.take(delivery))?;
+        (self.output.save_a_copy(time)).unwrap_or_else(|error| warn(format_args!("{error:#}")));
+        Ok(())
+    }
+
+    pub(super) fn stop(mut self) -> Result<Ended> {
         self.output.notes.lookout.look_a_last_time();
         let time = Clock::Monotonic.now();
         let lost = self
             .sampler
             .stop(&mut |delivery| self.output.take(delivery))?;
-        self.output.stop(time, lost)
+        let (file, notes) = self.output.stop(time, lost)?;
+        Ok(Ended { file, notes })
     }
+}
 
+pub(super) struct Ended {
+    file: Stopped,
+    notes: Notes,
+}
+
+impl Ended {
     /// Those that were recorded to the end. None is certain if an exit may have been lost.
     pub(super) fn processes(&self) -> Vec<u32> {
-        let notes = &self.output.notes;
-        let is_certain = notes.losses.overflowed_until == 0;
-        notes.spaces.pids().filter(|_| is_certain).collect()
+        let is_certain = self.notes.losses.overflowed_until == 0;
+        self.notes.spaces.pids().filter(|_| is_certain).collect()
     }
 
-    pub(super) fn finish(self) -> Result<()> {
-        drop(self.sampler);
-        self.output.finish()
+    pub(super) fn finish(mut self) -> Result<()> {
+        self.file.finish(&mut self.notes)
     }
 }

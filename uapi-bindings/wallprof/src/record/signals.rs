@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
 use nix::unistd::{Pid, getpgid, getpgrp};
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR2, SIGXFSZ};
 
 pub(super) struct Signals {
     bell: UnixStream,
@@ -90,6 +90,31 @@ impl Drop for Signals {
     fn drop(&mut self) {
         // That closes its input, at which it ends.
         let _ = self.shared.as_mut().map(|(_, cat)| cat.wait());
+    }
+}
+
+/// SIGUSR2, which asks for a copy of what `--keep` has.
+pub(super) struct Requests(UnixStream);
+
+impl Requests {
+    pub(super) fn catch() -> Result<Self> {
+        let (bell, ringer) = UnixStream::pair()?;
+        bell.set_nonblocking(true)?;
+        signal_hook::low_level::pipe::register(SIGUSR2, ringer)?;
+        Ok(Self(bell))
+    }
+
+    /// Whether there has been one since the last call.
+    pub(super) fn take(&self) -> bool {
+        let mut rung = Vec::new();
+        let _ = (&self.0).read_to_end(&mut rung);
+        !rung.is_empty()
+    }
+}
+
+impl AsFd for Requests {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }
 

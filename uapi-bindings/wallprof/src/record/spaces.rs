@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use perfclock::record::Thread;
 use perfclock::{Record, Sample};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::binaries::Code;
 use super::initial_frame;
@@ -48,6 +48,24 @@ impl Spaces {
     pub(super) fn depth_of(&self, sample: &Sample) -> Option<usize> {
         let sp = sample.user_registers()?.get(Arch::HOST.perf_sp())?;
         self.0.get(&sample.thread()?.pid)?.depth(sp)
+    }
+
+    /// Drops the code that has been mapped over.
+    pub(super) fn compact(&mut self) {
+        for space in self.0.values_mut() {
+            let mut ranges = FxHashSet::default();
+            let mut code = Vec::from_iter(
+                space
+                    .code
+                    .iter()
+                    .rev()
+                    .filter(|it| ranges.insert(&it.range)),
+            );
+            if code.len() < space.code.len() {
+                code.reverse();
+                (space.code, space.needed) = (Rc::new(code.into_iter().cloned().collect()), 0);
+            }
+        }
     }
 
     /// The processes that have not been seen to exit.

@@ -9,6 +9,7 @@ mod critical_path;
 mod first_screen;
 mod gaps;
 mod harm;
+mod keep;
 mod locks;
 mod losses;
 mod mainline;

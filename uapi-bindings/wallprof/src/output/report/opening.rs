@@ -78,9 +78,26 @@ fn write_hung(profile: &Profile, options: &Options, out: &mut impl Write) -> Res
         };
         let place = Site::of(replay.stacks.frames_of(*stack)).map(|site| site.whole());
         let place = shorten(&place.unwrap_or_default(), options.limit(WIDTH));
-        writeln!(out, "  {names}:{subject} in {place}")?;
+        // Only a recording that kept its last seconds knows of a time before itself.
+        let began = group.iter().map(|it| it.began).max().unwrap_or(u64::MAX);
+        let age = match replay.recorded() {
+            recorded if began.saturating_add(replay.period()) < recorded.start => {
+                format!(" for {},", age(recorded.end - began))
+            }
+            _ => String::new(),
+        };
+        writeln!(out, "  {names}:{age}{subject} in {place}")?;
     }
     Ok(())
+}
+
+/// A least value: the wait goes on, and may be older than the recorder.
+fn age(nanoseconds: u64) -> String {
+    match nanoseconds / 1_000_000_000 {
+        whole @ ..120 => format!("over {whole} s"),
+        whole @ ..7200 => format!("over {} min", whole / 60),
+        whole => format!("over {} h", whole / 3600),
+    }
 }
 
 fn write_idle(profile: &Profile, options: &Options, out: &mut impl Write) -> Result<()> {

@@ -16,6 +16,7 @@ use perfclock::{Clock, Record};
 use rustc_hash::FxHashMap;
 
 use super::budget::{Budget, cpu_time};
+use super::relevant::Relevant;
 use crate::format::{Awaited, Thing};
 use calls::Sighting;
 use reuse::Reuse;
@@ -129,11 +130,8 @@ impl Lookout {
             && let begin = Some(wait.begin).filter(|&it| !wait.began_earlier && it > blind_until)
             && let Some(thing) = self.reuse.judge(thread.pid, sighting, times.end, begin)
         {
-            let number = *self.numbers.entry(thing).or_insert_with_key(|thing| {
-                self.found.things.push(thing.clone());
-                self.found.things.len() as u32 - 1
-            });
-            self.found.waits.push((thread.tid, wait.begin, number));
+            self.found
+                .add(&mut self.numbers, thread.tid, wait.begin, thing);
         }
     }
 
@@ -179,7 +177,37 @@ impl Lookout {
         }
     }
 
-    pub(super) fn finish(self) -> Awaited {
-        self.found
+    pub(super) fn retain(&mut self, relevant: &Relevant) {
+        self.reuse.retain(relevant);
+        self.numbers.clear();
+        let Awaited { things, waits } = std::mem::take(&mut self.found);
+        // Of a thread's earlier waits, only the last can have gone on.
+        let mut open = relevant.older_tids.clone();
+        for (tid, begin, number) in waits.into_iter().rev() {
+            if begin >= relevant.since || open.remove(&tid) {
+                self.found.add(
+                    &mut self.numbers,
+                    tid,
+                    begin,
+                    things[number as usize].clone(),
+                );
+            }
+        }
+        self.found.waits.reverse();
+    }
+
+    pub(super) fn all(&self) -> Awaited {
+        self.found.clone()
+    }
+}
+
+impl Awaited {
+    /// `numbers` has the index of each thing so far.
+    fn add(&mut self, numbers: &mut FxHashMap<Thing, u32>, tid: u32, begin: u64, thing: Thing) {
+        let number = *numbers.entry(thing).or_insert_with_key(|thing| {
+            self.things.push(thing.clone());
+            self.things.len() as u32 - 1
+        });
+        self.waits.push((tid, begin, number));
     }
 }

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use super::calls::Sighting;
 use super::descriptors::Opened;
 use crate::format::Thing;
+use crate::record::relevant::Relevant;
 
 /// When each descriptor, or set of them, was first seen to mean a thing.
 type Seen = FxHashMap<(Option<i32>, Thing), u64>;
@@ -34,6 +35,15 @@ impl Reuse {
     pub(super) fn has(&mut self, Thread { pid, tid }: Thread) {
         if pid != tid {
             self.0.entry(pid).or_default();
+        }
+    }
+
+    /// To forget a descriptor only makes its name less certain.
+    pub(super) fn retain(&mut self, relevant: &Relevant) {
+        const FEW: usize = 1000;
+        self.0.retain(|pid, _| relevant.pids.contains(pid));
+        for seen in self.0.values_mut().filter(|seen| seen.len() > FEW) {
+            seen.retain(|_, time| *time >= relevant.since);
         }
     }
 

@@ -160,6 +160,13 @@ impl<T: Send + 'static> Drain<T> {
         }
     }
 
+    /// Waits until no record from before `time` can still be on its way to a ring.
+    pub(super) fn await_stragglers(&self, time: u64) {
+        thread::sleep(Duration::from_nanos(
+            (time + HOLD_BACK).saturating_sub(Clock::Monotonic.now()),
+        ));
+    }
+
     /// For what the source has found out by other means.
     pub(super) fn insert(&mut self, items: impl IntoIterator<Item = (u64, T)>) {
         let items = items.into_iter();

@@ -46,6 +46,12 @@ pub(super) trait Sampler: AsFd {
     /// Does a bounded amount of work.
     fn deliver(&mut self, sink: Sink) -> Result<()>;
 
+    /// All that is older has been delivered.
+    fn horizon(&self) -> u64;
+
+    /// Reports and delivers all that is in progress, and returns the time up to which that is.
+    fn flush(&mut self, sink: Sink) -> Result<u64>;
+
     /// Reports the waits in progress, delivers all that is left, and says how many records were lost.
     fn stop(&mut self, sink: Sink) -> Result<u64>;
 }

@@ -19,6 +19,7 @@ use crate::record::Options;
 const LARGEST_RING: usize = 8 << 20;
 /// Disabling an event makes its thread report, so the rings are emptied after this many.
 const EVENTS_AT_ONCE: usize = 256;
+const FLUSH_ATTEMPTS: usize = 100;
 
 pub(super) struct Series {
     description: Description,
@@ -103,6 +104,31 @@ impl Sampler for Series {
         let batch = self.drain.receive()?;
         self.drain.queue(batch);
         self.deliver_until(self.drain.horizon(), sink)
+    }
+
+    fn horizon(&self) -> u64 {
+        self.drain.horizon()
+    }
+
+    fn flush(&mut self, sink: Sink) -> Result<u64> {
+        let time = Clock::Monotonic.now();
+        for events in self.events.all.chunks(EVENTS_AT_ONCE) {
+            self.drain.catch_up(|_| {})?;
+            for event in events {
+                // It leaves out the threads that its ring has no room for.
+                for _ in 0..FLUSH_ATTEMPTS {
+                    if event.flush()? == 0 {
+                        break;
+                    }
+                    self.drain.catch_up(|_| {})?;
+                }
+            }
+        }
+        let reported = Clock::Monotonic.now();
+        self.drain.await_stragglers(reported);
+        self.drain.catch_up(|_| {})?;
+        self.deliver_until(reported, sink)?;
+        Ok(time)
     }
 
     fn stop(&mut self, sink: Sink) -> Result<u64> {

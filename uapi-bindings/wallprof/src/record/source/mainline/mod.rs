@@ -199,6 +199,23 @@ impl Sampler for Mainline {
         self.history.write_charges(horizon, sink)
     }
 
+    fn horizon(&self) -> u64 {
+        self.drain.horizon()
+    }
+
+    fn flush(&mut self, sink: Sink) -> Result<u64> {
+        self.catch_up()?;
+        self.survey();
+        self.drain.insert(self.prober.look_at_all_waits());
+        let time = Clock::Monotonic.now();
+        self.drain.await_stragglers(time);
+        self.catch_up()?;
+        self.deliver_until(time, sink)?;
+        self.history.threads.settle(time);
+        self.history.write_charges(time, sink)?;
+        Ok(time)
+    }
+
     fn stop(&mut self, sink: Sink) -> Result<u64> {
         let end = Clock::Monotonic.now();
         self.catch_up()?;
@@ -217,7 +234,7 @@ impl Sampler for Mainline {
                 _ => {}
             }
         }
-        self.history.threads.stop(end);
+        self.history.threads.settle(end);
         self.history.write_charges(end, sink)?;
         Ok(self.history.lost.max(self.history.overflows))
     }

@@ -85,7 +85,7 @@ fn each_expiry_is_charged_once_in_the_state_and_the_wait_that_it_fell_into() {
             threads.waking(THREAD.tid, now, Waker::Timer);
             now = pass(&mut threads, State::Runnable, Some(left));
         }
-        threads.stop(now);
+        threads.settle(now);
         assert!(charged(&mut threads) == truth, "seed {seed}");
     }
 }
@@ -108,7 +108,7 @@ fn a_look_that_began_before_the_wait_is_not_its_stack() {
     threads.switch(THREAD, START + 2, Direction::Blocked);
     threads.look(THREAD, START + 1, Found::NotAsked, Some(marked(1)));
     threads.look(THREAD, START + 3, Found::NotAsked, Some(marked(3)));
-    threads.stop(START + MS);
+    threads.settle(START + MS);
     assert_eq!(charged(&mut threads)[&1000], (State::Sleep, Some(3)));
 }
 
@@ -120,7 +120,7 @@ fn nobody_is_charged_for_an_overflow_and_the_stack_before_it_is_forgotten() {
     threads.overflow(START + MS..START + 5 * MS);
     assert_eq!(threads.unknown, [THREAD]);
     threads.look(THREAD, START + 6 * MS, Found::Blocked(State::Dsleep), None);
-    threads.stop(START + 6 * MS);
+    threads.settle(START + 6 * MS);
     let expected = [
         (1000, (State::Sleep, Some(START))),
         (1005, (State::Dsleep, None)),

@@ -257,9 +257,11 @@ impl Threads {
         }
     }
 
-    pub(super) fn stop(&mut self, time: u64) {
-        for (_, mut thread) in self.all.drain() {
+    /// Charges every thread up to `time`.
+    pub(super) fn settle(&mut self, time: u64) {
+        for thread in self.all.values_mut() {
             thread.settle(&mut self.books, time);
+            thread.runs.begin(time);
         }
     }
 

@@ -1,0 +1,148 @@
+//! The processes as they were when the kept records begin, from the records that have been dropped.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::rc::Rc;
+
+use perfclock::record::{RawRecord, Thread};
+use perfclock::{Descendant, Record};
+use rustc_hash::FxHashMap;
+
+use crate::record::made_up::At;
+
+#[derive(Clone)]
+struct Mapping {
+    range: Range<u64>,
+    path: Rc<Path>,
+    record: Rc<[u8]>,
+}
+
+#[derive(Clone, Default)]
+struct Process {
+    /// Unlike a PID it is never reused, and a parent's is smaller.
+    serial: u64,
+    parent: Option<(u32, u64)>,
+    /// The process and the time under which its program's arguments are noted.
+    program: Option<(u32, u64)>,
+    names: BTreeMap<u32, Rc<[u8]>>,
+    /// Oldest first.
+    mappings: Rc<Vec<Mapping>>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Past {
+    processes: FxHashMap<u32, Process>,
+    last_serial: u64,
+}
+
+impl Past {
+    fn process(&mut self, pid: u32) -> &mut Process {
+        self.processes.entry(pid).or_insert_with(|| {
+            self.last_serial += 1;
+            Process {
+                serial: self.last_serial,
+                ..Process::default()
+            }
+        })
+    }
+
+    pub(super) fn follow(&mut self, record: &Record, raw: RawRecord, time: u64) {
+        match record {
+            Record::Comm(comm) => {
+                let process = self.process(comm.thread.pid);
+                if comm.exec {
+                    (process.names, process.mappings, process.program) = Default::default();
+                }
+                process.program.get_or_insert((comm.thread.pid, time));
+                process
+                    .names
+                    .insert(comm.thread.tid, comm.name.as_bytes().into());
+            }
+            Record::Fork(task) => self.fork(task.parent, task.thread),
+            Record::Exit(task) => {
+                let names = &mut self.process(task.thread.pid).names;
+                names.remove(&task.thread.tid);
+                if names.is_empty() {
+                    self.processes.remove(&task.thread.pid);
+                }
+            }
+            Record::Mmap(mmap) => {
+                let range = mmap.address..mmap.address.saturating_add(mmap.length);
+                let all = Rc::make_mut(&mut self.process(mmap.thread.pid).mappings);
+                all.retain(|old| old.range.start < range.start || old.range.end > range.end);
+                all.push(Mapping {
+                    range,
+                    path: mmap.path.into(),
+                    record: raw.bytes().into(),
+                });
+            }
+            _ => {}
+        }
+    }
+
+    fn fork(&mut self, parent: Thread, child: Thread) {
+        let from = self.processes.get(&parent.pid);
+        let name = from.and_then(|it| it.names.get(&parent.tid).cloned());
+        if child.pid != parent.pid {
+            let inherited = from.map(|it| {
+                (
+                    Some((parent.pid, it.serial)),
+                    it.program,
+                    Rc::clone(&it.mappings),
+                )
+            });
+            self.processes.remove(&child.pid);
+            let process = self.process(child.pid);
+            (process.parent, process.program, process.mappings) = inherited.unwrap_or_default();
+        }
+        self.process(child.pid)
+            .names
+            .insert(child.tid, name.unwrap_or_default());
+    }
+
+    /// Each process, with where its arguments are noted.
+    pub(super) fn programs(&self) -> impl Iterator<Item = (u32, Option<(u32, u64)>)> {
+        self.processes
+            .iter()
+            .map(|(&pid, process)| (pid, process.program))
+    }
+
+    pub(super) fn tids(&self) -> impl Iterator<Item = u32> {
+        self.processes
+            .values()
+            .flat_map(|process| process.names.keys().copied())
+    }
+
+    pub(super) fn paths(&self) -> impl Iterator<Item = Rc<Path>> {
+        let mappings = self
+            .processes
+            .values()
+            .flat_map(|process| process.mappings.iter());
+        mappings.map(|mapping| Rc::clone(&mapping.path))
+    }
+
+    /// The records that attaching to them would have made.
+    pub(super) fn records(&self) -> impl Iterator<Item = Vec<u8>> {
+        let mut all = Vec::from_iter(self.processes.iter().map(|(&pid, process)| (pid, process)));
+        all.sort_by_key(|(_, process)| process.serial);
+        let descents = Vec::from_iter(all.iter().filter_map(|&(pid, process)| {
+            let (parent, serial) = process.parent?;
+            (self.processes.get(&parent)?.serial == serial)
+                .then(|| At(0).descent(Descendant { pid, parent }))
+        }));
+        descents
+            .into_iter()
+            .chain(all.into_iter().flat_map(|(pid, process)| {
+                let named = process.names.iter().filter(|(_, name)| !name.is_empty());
+                let names = named.map(move |(&tid, name)| At(0).name(Thread { pid, tid }, name));
+                names.chain(
+                    process
+                        .mappings
+                        .iter()
+                        .map(move |it| At(0).mapping_again(pid, &it.record)),
+                )
+            }))
+    }
+}
