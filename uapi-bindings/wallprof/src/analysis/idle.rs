@@ -57,6 +57,13 @@ pub(super) struct Place<'a> {
 
 /// For each, whether the thread waits for work when it sleeps there.
 pub(super) fn judge(places: &[Place], replay: &Replay) -> Vec<bool> {
+    // Nearly all of a machine is asleep, and that would bury the rest.
+    if replay.shows_a_machine() {
+        return places
+            .iter()
+            .map(|it| it.times[State::Sleep] > 0 && it.purpose != Purpose::Lock)
+            .collect();
+    }
     let mut shapes = Shapes::new(replay);
     let mut waits = shallowest_waits(places, &mut shapes);
     let is_settled = |(wait, place): (&Option<(Kin, Shape)>, &Place)| {

@@ -26,6 +26,7 @@ pub(crate) struct Hung {
     pub(crate) subject: Option<SubjectId>,
     pub(crate) wants_a_lock: bool,
     pub(crate) began: u64,
+    state: State,
     waited: u64,
 }
 
@@ -85,6 +86,7 @@ impl Tally {
                     subject,
                     wants_a_lock: purpose == Purpose::Lock,
                     began: context.began,
+                    state: sample.state,
                     waited,
                 },
             }
@@ -99,7 +101,9 @@ impl Tally {
         }
         let never_woke = |it: &Hung| {
             let total = totals.get(&it.thread);
-            total.is_some_and(|total| it.waited >= total / 100 * NEARLY_ALL)
+            let is_at_rest =
+                replay.shows_a_machine() && it.state == State::Sleep && !it.wants_a_lock;
+            !is_at_rest && total.is_some_and(|total| it.waited >= total / 100 * NEARLY_ALL)
         };
         let waiting = std::mem::take(&mut self.waiting);
         waiting.finish(&replay.tasks).filter(never_woke).collect()

@@ -14,6 +14,9 @@ pub(super) struct Record {
     /// Attach to these processes and their children; with a command too, for as long as that command runs
     #[arg(short, long, group = "target", value_delimiter = ',', value_parser = value_parser!(u32).range(1..=1 << 22))]
     pid: Vec<u32>,
+    /// Record every thread of the machine; with a command too, for as long as that command runs
+    #[arg(short, long, group = "target", conflicts_with = "pid")]
+    all: bool,
     /// Leave out the children that the processes already have
     #[arg(long, requires = "pid")]
     no_existing_children: bool,
@@ -54,6 +57,7 @@ impl From<Record> for record::Options {
     fn from(flags: Record) -> Self {
         Self {
             pid: flags.pid,
+            all: flags.all,
             no_existing_children: flags.no_existing_children,
             duration: flags.duration,
             keep: flags.keep,

@@ -49,6 +49,8 @@ pub(crate) struct Preamble {
 pub(crate) struct Settings {
     pub(crate) arch: Arch,
     pub(crate) target: String,
+    #[serde(default)]
+    pub(crate) whole_machine: bool,
     pub(crate) frequency: u32,
     pub(crate) stack_size: u32,
     pub(crate) switches: bool,

@@ -10,6 +10,7 @@ fn preamble() -> Preamble {
         stack_size: 8192,
         switches: false,
         coarse_states: false,
+        whole_machine: false,
         zone: None,
         utc_offset_seconds: 0,
     };

@@ -29,6 +29,15 @@ pub(crate) fn state(thread: Thread) -> Option<char> {
     super::stat(&directory(thread), 3)?.chars().next()
 }
 
+/// Every thread but our own.
+pub(crate) fn of_others() -> Vec<Thread> {
+    let pids = super::parents()
+        .into_keys()
+        .filter(|&pid| pid != std::process::id());
+    let threads = pids.flat_map(|pid| all_of(pid).map(move |tid| Thread { pid, tid }));
+    threads.filter(|&thread| is_alive(thread)).collect()
+}
+
 pub(crate) fn is_alive(thread: Thread) -> bool {
     state(thread).is_some_and(|state| !matches!(state, 'X' | 'Z'))
 }

@@ -163,6 +163,11 @@ impl Replay {
         &self.recording.settings
     }
 
+    /// Whether it is of a whole machine, and the user has not picked a part of that.
+    pub(crate) fn shows_a_machine(&self) -> bool {
+        self.settings().whole_machine && !self.scope.names_threads && !self.scope.names_processes
+    }
+
     pub(crate) fn target(&self) -> String {
         printable(self.settings().target.as_bytes())
     }

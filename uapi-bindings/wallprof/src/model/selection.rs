@@ -124,6 +124,7 @@ impl Selection {
         Scope {
             time,
             threads: Some(threads.map(|(id, _)| id).collect()),
+            names_processes: !self.pid.is_empty(),
             names_threads: !self.thread.is_empty(),
         }
     }
@@ -136,6 +137,7 @@ pub(crate) struct Scope {
     threads: Option<FxHashSet<ThreadId>>,
     /// The user asked for these threads by name.
     pub(crate) names_threads: bool,
+    pub(super) names_processes: bool,
 }
 
 impl Scope {
@@ -144,6 +146,7 @@ impl Scope {
             time: 0..u64::MAX,
             threads: None,
             names_threads: false,
+            names_processes: false,
         }
     }
 

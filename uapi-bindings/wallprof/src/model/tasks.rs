@@ -80,6 +80,11 @@ impl Tasks {
         process.command_line.as_deref().unwrap_or(name)
     }
 
+    /// That of its main thread.
+    pub(crate) fn name(&self, id: ProcessId) -> &str {
+        &self[self[id].leader].name
+    }
+
     pub(crate) fn processes(&self) -> &[Process] {
         &self.processes
     }

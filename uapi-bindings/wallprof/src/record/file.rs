@@ -145,7 +145,9 @@ fn settings(options: &Options, source: &Description) -> Settings {
     let now = ZonedDateTime::now();
     Settings {
         arch: Arch::HOST,
+        whole_machine: options.all,
         target: match options.pid.is_empty() {
+            true if options.all => "the whole machine".into(),
             true => words.join(" "),
             false => Vec::from_iter(options.pid.iter().map(attached)).join(", "),
         },

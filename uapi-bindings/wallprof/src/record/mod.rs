@@ -67,7 +67,7 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
     };
     let copies = options.keep.map(|_| Requests::catch()).transpose()?;
     let targets = match &child {
-        Some(child) if options.pid.is_empty() => vec![child.pid()],
+        Some(child) if options.records_the_command() => vec![child.pid()],
         _ => options.pid.clone(),
     };
     let (mut recorder, destination) = Recorder::open(options, &targets)?;
@@ -102,7 +102,7 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
         Ok(ended) => ended,
         Err(error) => {
             note(format_args!("{error:#}"));
-            if options.pid.is_empty() && child.as_mut().is_some_and(|it| !it.has_exited()) {
+            if options.records_the_command() && child.as_mut().is_some_and(|it| !it.has_exited()) {
                 note("the command goes on without being recorded");
                 while !end.comes_before(&[])? {}
             }
@@ -111,7 +111,7 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
     };
     // The command ends first, since a JVM writes its perf map as it exits.
     let status = child.and_then(|mut child| {
-        if options.pid.is_empty() {
+        if options.records_the_command() {
             child.recorded = ended.processes();
         }
         child.status(end.signals.last())

@@ -30,6 +30,7 @@ use crate::symbols::kernel_addresses;
 pub(super) struct Notes {
     pub(super) arguments: Arguments,
     pub(super) detached: Detached,
+    can_be_detached: bool,
     pub(super) lookout: Lookout,
     pub(super) losses: Losses,
     pub(super) spaces: Spaces,
@@ -49,8 +50,9 @@ pub(super) struct Notes {
 impl Notes {
     pub(super) fn new(options: &Options, kernel: Option<Rc<KernelSymbols>>) -> Self {
         Self {
-            arguments: Arguments::new(options.pid.is_empty().then_some(&options.command)),
+            arguments: Arguments::new(options.records_the_command().then_some(&options.command)),
             detached: Detached::default(),
+            can_be_detached: !options.all,
             lookout: Lookout::new(),
             losses: Losses::new(options.expiries()),
             spaces: Spaces::default(),
@@ -74,7 +76,7 @@ impl Notes {
         self.losses.follow(record, time);
         self.spaces.follow(record, time);
         // During an overflow, a program's mappings may be missing for another reason.
-        if time >= self.losses.overflowed_until {
+        if time >= self.losses.overflowed_until && self.can_be_detached {
             self.detached.follow(record, time);
         }
         match record {

@@ -9,6 +9,7 @@ use super::expiries::Expiries;
 #[derive(Debug)]
 pub(crate) struct Options {
     pub(crate) pid: Vec<u32>,
+    pub(crate) all: bool,
     pub(crate) no_existing_children: bool,
     pub(crate) duration: Option<Duration>,
     pub(crate) keep: Option<Duration>,
@@ -23,6 +24,11 @@ pub(crate) struct Options {
 }
 
 impl Options {
+    /// Otherwise the command, if there is one, only says for how long to record.
+    pub(super) fn records_the_command(&self) -> bool {
+        self.pid.is_empty() && !self.all
+    }
+
     pub(super) fn period(&self) -> Duration {
         Duration::from_secs(1) / self.frequency
     }

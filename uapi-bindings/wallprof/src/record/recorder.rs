@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use perfclock::{Clock, ErrorKind, Support};
 
 use super::destination::Destination;
@@ -28,6 +28,10 @@ pub(super) struct Recorder {
 impl Recorder {
     pub(super) fn open(options: &Options, pids: &[u32]) -> Result<(Self, Option<Destination>)> {
         let support = Support::probe()?;
+        ensure!(
+            support.kernel_access || !options.all,
+            "--all needs root; -p records processes of your own"
+        );
         let kernel = support
             .kernel_access
             .then(KernelSymbols::find)
@@ -44,7 +48,10 @@ impl Recorder {
         let spare = (0..SPARE_DESCRIPTORS).map(|_| io::stderr().as_fd().try_clone_to_owned());
         let spare: Vec<_> = spare.flatten().collect();
         let tree = !options.pid.is_empty() && !options.no_existing_children;
-        let attached = sampler.attach(pids, tree);
+        let attached = match options.all {
+            true => sampler.attach_to_all(),
+            false => sampler.attach(pids, tree),
+        };
         drop(spare);
         let has_children = || {
             pids.iter()
@@ -76,7 +83,7 @@ impl Recorder {
                 "keeping the last {length} s; `kill -USR2 {pid}` writes them out"
             ));
         }
-        if options.pid.is_empty() {
+        if options.records_the_command() {
             return Ok(());
         }
         let time = self.sampler.enable(&self.attached)?;
@@ -100,7 +107,9 @@ impl Recorder {
         };
         let children = count.saturating_sub(pids.len());
         let mut said = format!("recording {noun} {}", pids.join(", "));
-        if children > 0 {
+        if options.all {
+            said = format!("recording all {count} processes");
+        } else if children > 0 {
             said += &format!(" and {their} {}", counted(children as u64, "descendant"));
         }
         if options.command.is_empty() && options.duration.is_none() {

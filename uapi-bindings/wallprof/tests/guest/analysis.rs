@@ -145,14 +145,25 @@ fn a_rust_mutex_is_named_and_demangled(kernel: Kernel) {
 
 fn a_truncated_stack_is_flagged_and_the_remedy_works(kernel: Kernel) {
     let files = kernel.run(
-        "wallprof record --stack-size 8K -o small -- known deep; wallprof folded small >small.txt 2>small.err
-         wallprof record --stack-size 64K -o large -- known deep; wallprof folded large >large.txt 2>large.err",
+        "timed='loads now; known deep; loads now'
+         wallprof record --stack-size 8K -o small -- sh -c \"$timed\" >small.times; wallprof folded small >small.txt 2>small.err
+         wallprof record --stack-size 64K -o large -- sh -c \"$timed\" >large.times; wallprof folded large >large.txt 2>large.err",
     );
+    // It asks for 200 ms, and on a busy host it gets more.
+    let slept = |name: &str| {
+        let times = Vec::from_iter(
+            files
+                .text(name)
+                .lines()
+                .map(|it| it.parse::<f64>().unwrap() / 1e6),
+        );
+        180.0..=times[1] - times[0] + 20.0
+    };
     assert_has(&files.text("small.err"), "larger --stack-size");
     let small = files.text("small.txt");
     assert_in(
         folded_ms(&small, &["known;[truncated];descend;", "doze"]),
-        180.0..=220.0,
+        slept("small.times"),
         &small,
     );
 
@@ -161,7 +172,7 @@ fn a_truncated_stack_is_flagged_and_the_remedy_works(kernel: Kernel) {
     let whole = format!(";main;{}doze;", "descend;".repeat(20));
     assert_in(
         folded_ms(&large, &[&whole, "nanosleep_[k];"]),
-        180.0..=220.0,
+        slept("large.times"),
         &large,
     );
 }

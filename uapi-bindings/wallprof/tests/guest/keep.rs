@@ -47,7 +47,10 @@ END
         &files.host(WALLPROF, "report --full copy").1,
         "loads doze 4000",
     );
-    assert_has(&files.host(WALLPROF, "locks copy").1, "Found a deadlock of 2 threads");
+    assert_has(
+        &files.host(WALLPROF, "locks copy").1,
+        "Found a deadlock of 2 threads",
+    );
     let (code, script, _) = files.host("perf", "script -f -i copy -F comm");
     assert_eq!(code, Some(0));
     assert_has(&script, "known");

@@ -12,6 +12,7 @@ mod harm;
 mod keep;
 mod locks;
 mod losses;
+mod machine;
 mod mainline;
 mod notes;
 mod real_programs;

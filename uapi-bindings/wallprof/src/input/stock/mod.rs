@@ -170,6 +170,7 @@ fn settings(stream: &Stream) -> Result<Settings> {
         frequency: attrs().map(frequency).max().unwrap_or(1),
         stack_size: (attrs().map(|attr| attr.raw().sample_stack_user).max()).unwrap_or(0),
         coarse_states: false,
+        whole_machine: false,
         switches: stream.events.iter().any(switches),
         zone: zone.time_zone().iana_name().map(str::to_owned),
         utc_offset_seconds: zone.offset().seconds(),

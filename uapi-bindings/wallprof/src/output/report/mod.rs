@@ -3,6 +3,7 @@
 
 mod functions;
 mod layout;
+mod machine;
 mod opening;
 mod stacks;
 mod tasks;
@@ -25,6 +26,9 @@ pub(crate) fn write(mut profile: Profile, options: &Options, out: &mut impl Writ
     }
     let profile = &profile;
     opening::write(profile, options, out)?;
+    if profile.replay.shows_a_machine() && profile.critical_path.is_none() {
+        machine::write(profile, options, out)?;
+    }
     if let Some(path) = &profile.critical_path {
         causes::write(path, profile, options.limit(CAUSES.min(options.top)), out)?;
     }

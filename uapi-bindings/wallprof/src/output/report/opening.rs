@@ -102,6 +102,13 @@ fn age(nanoseconds: u64) -> String {
 
 fn write_idle(profile: &Profile, options: &Options, out: &mut impl Write) -> Result<()> {
     let replay = &profile.replay;
+    if replay.shows_a_machine() && !profile.idle.is_empty() {
+        let time = seconds(profile.idle_time());
+        return Ok(writeln!(
+            out,
+            "Left out (--idle): {time} s of sleep; --pid or --critical-path looks into a process's"
+        )?);
+    }
     let stacks = ranked(profile.idle.iter().map(|it| (it.stack, it.times.total())));
     let Some(site) = stacks
         .first()

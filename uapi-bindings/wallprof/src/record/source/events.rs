@@ -5,6 +5,8 @@ use perfclock::attach::{Coverage, Duplicates, Outlets};
 use perfclock::record::{RawRecord, Thread};
 use perfclock::{Attr, Clock, Event, Parser};
 
+use crate::machine;
+
 pub(in crate::record) struct Attached {
     pub(in crate::record) threads: Vec<Thread>,
     /// The descendants that this user may not observe, each with the reason.
@@ -36,6 +38,20 @@ impl Events {
             threads: coverage.threads,
             refused: coverage.refused,
             first_event,
+        })
+    }
+
+    pub(super) fn attach_to_all(
+        &mut self,
+        kinds: &[(&Attr, &Outlets)],
+    ) -> perfclock::Result<Attached> {
+        for (attr, outlets) in kinds {
+            self.all.extend(outlets.open_cpu_wide(attr)?);
+        }
+        Ok(Attached {
+            threads: machine::thread::of_others(),
+            refused: Vec::new(),
+            first_event: self.all.len(),
         })
     }
 

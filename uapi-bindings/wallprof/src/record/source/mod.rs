@@ -39,6 +39,11 @@ pub(super) trait Sampler: AsFd {
     /// Opens events on these processes, and with `tree` on their descendants.
     fn attach(&mut self, pids: &[u32], tree: bool) -> perfclock::Result<Attached>;
 
+    /// Opens events on each CPU.
+    fn attach_to_all(&mut self) -> perfclock::Result<Attached> {
+        unreachable!("`open` picks a source that can")
+    }
+
     /// Starts what has been attached, and returns the time by which all of it runs. A command that
     /// is launched starts by itself, at its `exec`.
     fn enable(&mut self, attached: &Attached) -> Result<u64>;
@@ -72,18 +77,24 @@ pub(super) fn open(
     support: Support,
     kernel: Option<Rc<KernelSymbols>>,
 ) -> Result<Box<dyn Sampler>> {
-    Ok(if support.wallclock && !options.without_series {
-        let with_kernel = kernel.is_some() && !options.no_kernel;
-        Box::new(series::Series::open(options, support, with_kernel)?)
-    } else {
-        Box::new(mainline::Mainline::open(options, support, kernel)?)
-    })
+    Ok(
+        if support.wallclock && !options.without_series && !options.all {
+            let with_kernel = kernel.is_some() && !options.no_kernel;
+            Box::new(series::Series::open(options, support, with_kernel)?)
+        } else {
+            Box::new(mainline::Mainline::open(options, support, kernel)?)
+        },
+    )
 }
 
 /// Makes an event go wherever the recorded threads do.
 fn following<S: Source>(event: Builder<S>, options: &Options) -> Builder<S> {
+    if options.all {
+        // What happens before the threads are listed must not be missed.
+        return event.enabled();
+    }
     let event = event.inherit(Inherit::All);
-    match options.pid.is_empty() {
+    match options.records_the_command() {
         true => event.on_exec(OnExec::Enable),
         false => event,
     }

@@ -50,7 +50,12 @@ impl Access {
                 .user_stack(stack_size);
             following(event.callchain(Frames::Kernel), options)
         };
-        let running = sampler(Software::TaskClock, tick);
+        let clock = if options.all {
+            Software::CpuClock
+        } else {
+            Software::TaskClock
+        };
+        let running = sampler(clock, tick);
         let stopping = sampler(Software::ContextSwitches, 1);
         match self {
             Self::User => vec![running.callchain(Frames::Neither).exclude_kernel().attr()],
@@ -77,12 +82,15 @@ impl Access {
         }
     }
 
-    pub(super) fn remark(&self, support: Support) -> String {
+    pub(super) fn remark(&self, support: Support, of_all: bool) -> String {
         let lacks = match self {
             Self::User => ", without wakers, exact states or the stacks of the shortest waits",
             Self::Kernel => ", without wakers or exact states",
             Self::Tracing(_) => "",
         };
+        if of_all {
+            return format!("tracing every context switch of the machine{lacks}");
+        }
         let series = match support.wallclock {
             true => "the wallclock event",
             false => "a kernel with CONFIG_PERF_WALLCLOCK",

@@ -56,6 +56,7 @@ pub(super) struct Sorter {
     /// Whether to end a round at each expiry, for the sake of a look at the threads that wait then.
     pub(super) follows_expiries: bool,
     pub(super) keeps_switches: bool,
+    pub(super) own_pid: u32,
     pub(super) tracepoints: Option<Tracepoints>,
     /// For the first rings, one for each of `cpus`, and for the rest.
     pub(super) parsers: [Parser; 2],
@@ -119,7 +120,14 @@ impl Intake for Sorter {
             .zip(origin.time)
             .ok_or(ParseError::Truncated)?;
         let has_stacks = !self.is_vital(ring);
+        // Events on whole CPUs also see the idle task, other PID namespaces, the reaped, and us.
+        let is_nobodys =
+            [0, u32::MAX, self.own_pid].contains(&thread.pid) || thread.tid == u32::MAX;
         match self.parsers[usize::from(has_stacks)].parse(record)? {
+            Record::Sample(_) if has_stacks && is_nobodys => {}
+            Record::Switch(_) | Record::Comm(_) | Record::Mmap(_) | Record::Exit(_)
+                if is_nobodys => {}
+            Record::Fork(task) if [0, self.own_pid].contains(&task.thread.pid) => {}
             // A clock's period is in nanoseconds.
             Record::Sample(sample) if has_stacks && sample.period() != Some(1) => {
                 let mut stack = Box::<Stack>::default();

@@ -98,6 +98,7 @@ impl Mainline {
                 miss_the_kernel: is_user,
             },
             sees_wakings,
+            sees_the_dead: options.all,
         };
         let samplers = access.samplers(options, rules.ticks.interval, stack_size);
         let parser = Parser::new(&tracking)?;
@@ -105,6 +106,7 @@ impl Mainline {
             expiries: rules.expiries,
             follows_expiries: is_user,
             keeps_switches: options.switches,
+            own_pid: std::process::id(),
             tracepoints: access.tracepoints().cloned(),
             parsers: [parser.clone(), Parser::new(&samplers[0])?],
             cpus: vec![wakers::Cpu::default(); rings.len()],
@@ -124,7 +126,7 @@ impl Mainline {
                 attr: encoder.attr(stack_size, side_band(options)),
                 coarse_states: !sees_wakings,
                 at_lock_limit,
-                remark: Some(access.remark(support)),
+                remark: Some(access.remark(support, options.all)),
             },
             side_band: (tracking, for_states),
             samplers: (samplers, for_stacks),
@@ -145,6 +147,9 @@ impl Mainline {
 
     /// Looks up the threads whose records do not say what they are doing.
     fn survey(&mut self) {
+        self.history
+            .threads
+            .find_the_missing(machine::thread::of_others);
         let mut unknown = std::mem::take(&mut self.history.threads.unknown);
         unknown.sort_unstable();
         unknown.dedup();
@@ -169,15 +174,27 @@ impl Mainline {
     }
 }
 
+fn kinds<'a>(
+    samplers: &'a (Vec<Attr>, Outlets),
+    side_band: &'a (Attr, Outlets),
+) -> Vec<(&'a Attr, &'a Outlets)> {
+    let all = samplers.0.iter().map(|attr| (attr, &samplers.1));
+    Vec::from_iter(all.chain([(&side_band.0, &side_band.1)]))
+}
+
 impl Sampler for Mainline {
     fn description(&self) -> &Description {
         &self.description
     }
 
     fn attach(&mut self, pids: &[u32], tree: bool) -> perfclock::Result<Attached> {
-        let samplers = self.samplers.0.iter().map(|attr| (attr, &self.samplers.1));
-        let kinds = Vec::from_iter(samplers.chain([(&self.side_band.0, &self.side_band.1)]));
-        self.events.attach(&kinds, pids, tree)
+        self.events
+            .attach(&kinds(&self.samplers, &self.side_band), pids, tree)
+    }
+
+    fn attach_to_all(&mut self) -> perfclock::Result<Attached> {
+        self.events
+            .attach_to_all(&kinds(&self.samplers, &self.side_band))
     }
 
     fn enable(&mut self, attached: &Attached) -> Result<u64> {

@@ -166,6 +166,10 @@ impl Prober {
         let Some(blocked) = machine::thread::blocked(thread)? else {
             return Ok(None);
         };
+        // A kernel thread has no user side.
+        if blocked.sp == 0 {
+            return Ok(Some(Stack::default()));
+        }
         let arch = Arch::HOST;
         let mut registers = vec![(arch.perf_sp(), blocked.sp), (arch.perf_ip(), blocked.ip)];
         if let Some((number, arguments)) = &blocked.call {

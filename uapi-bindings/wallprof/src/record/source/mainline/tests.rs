@@ -24,6 +24,7 @@ fn threads() -> Threads {
         expiries: EXPIRIES,
         ticks,
         sees_wakings: true,
+        sees_the_dead: false,
     };
     Threads::new(rules, true)
 }

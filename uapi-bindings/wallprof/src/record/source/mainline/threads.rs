@@ -37,6 +37,8 @@ pub(super) struct Rules {
     pub(super) expiries: Expiries,
     pub(super) ticks: Ticks,
     pub(super) sees_wakings: bool,
+    /// Events on whole CPUs see a thread after its exit. So there, a record admits no new thread.
+    pub(super) sees_the_dead: bool,
 }
 
 struct Thread {
@@ -72,6 +74,8 @@ pub(super) struct Threads {
     /// The threads whose state has to be looked up.
     pub(super) unknown: Vec<Ids>,
     last_beat: u64,
+    /// Whether a thread may have been born unseen.
+    may_lack_some: bool,
 }
 
 struct Books {
@@ -91,6 +95,7 @@ impl Threads {
             blind_until: 0,
             unknown: Vec::new(),
             last_beat: 0,
+            may_lack_some: false,
         }
     }
 
@@ -112,6 +117,7 @@ impl Threads {
     /// Any thread may have run meanwhile, so none is charged for these times.
     pub(super) fn overflow(&mut self, times: Range<u64>) {
         self.blind_until = self.blind_until.max(times.end);
+        self.may_lack_some = self.books.rules.sees_the_dead;
         for thread in self.all.values_mut() {
             thread.settle(&mut self.books, times.start);
             *thread = Thread {
@@ -119,6 +125,20 @@ impl Threads {
                 ..Thread::new(thread.ids, self.blind_until.max(thread.charged))
             };
             self.unknown.push(thread.ids);
+        }
+    }
+
+    /// After an overflow, takes in those of the machine's threads whose births were lost.
+    pub(super) fn find_the_missing(&mut self, list: impl FnOnce() -> Vec<Ids>) {
+        if !std::mem::take(&mut self.may_lack_some) {
+            return;
+        }
+        let (all, now) = (list(), perfclock::Clock::Monotonic.now());
+        for ids in all {
+            self.all.entry(ids.tid).or_insert_with(|| {
+                self.unknown.push(ids);
+                Thread::new(ids, now)
+            });
         }
     }
 
@@ -142,6 +162,7 @@ impl Threads {
             for caller in Vec::from_iter(callers.map(|it| it.ids)) {
                 self.exit(caller, time);
             }
+            self.admit(ids, time);
         }
         if let Some((thread, books)) = self.running(ids, time) {
             thread.end_run(books, time);
@@ -265,13 +286,20 @@ impl Threads {
         }
     }
 
-    /// The thread that wrote a record, unless its records of that time cannot be trusted.
-    fn find(&mut self, ids: Ids, time: u64) -> Option<(&mut Thread, &mut Books)> {
-        let thread = self.all.entry(ids.tid).or_insert_with(|| {
+    fn admit(&mut self, ids: Ids, time: u64) {
+        self.all.entry(ids.tid).or_insert_with(|| {
             self.unknown
                 .extend((time < self.blind_until).then_some(ids));
             Thread::new(ids, time.max(self.blind_until))
         });
+    }
+
+    /// The thread that wrote a record, unless its records of that time cannot be trusted.
+    fn find(&mut self, ids: Ids, time: u64) -> Option<(&mut Thread, &mut Books)> {
+        if !self.books.rules.sees_the_dead {
+            self.admit(ids, time);
+        }
+        let thread = self.all.get_mut(&ids.tid)?;
         (thread.state.is_some() || time >= thread.switched).then_some((thread, &mut self.books))
     }
 

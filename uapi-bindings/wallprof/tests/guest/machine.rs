@@ -1,0 +1,102 @@
+//! `record --all`. These run only in guests, since on the host they would record everyone's programs.
+
+use crate::vm::{self, Files, Kernel, WALLPROF, assert_has, assert_in, first_screen, folded_ms};
+
+fn folded(files: &Files, flags: &str) -> String {
+    let (code, out, err) = files.host(WALLPROF, format!("folded data {flags}").trim_end());
+    assert_eq!(code, Some(0), "{err}");
+    out
+}
+
+/// On one CPU, a neighbour that was there before takes half of it from a job that comes and goes.
+fn a_machines_time_adds_up_and_its_first_screen_names_the_neighbour(kernel: Kernel) {
+    let files = kernel.run(
+        "cp $0/loads /tmp/neighbour; /tmp/neighbour spin 60000 &
+         start known deadlock
+         loads now >times
+         wallprof record -a -o data -- sh -c 'loads doze 300; loads work 500; loads doze 1000' 2>said
+         loads now >>times",
+    );
+    assert!(
+        !files.text("said").contains("warning"),
+        "{}",
+        files.text("said")
+    );
+    let all = folded(&files, "");
+    let times = Vec::from_iter(
+        files
+            .text("times")
+            .lines()
+            .map(|it| it.parse::<f64>().unwrap() / 1e6),
+    );
+    let length = folded_ms(&all, &["kthreadd;"]);
+    assert_in(length, 2250.0..=times[1] - times[0], &all);
+    for thread in ["neighbour;", "left;", "ksoftirqd/0;"] {
+        assert_in(
+            folded_ms(&all, &[thread]),
+            length - 20.0..=length + 20.0,
+            &all,
+        );
+    }
+    assert_has(&all, ";kthreadd_[k];");
+    // Its 500 million rounds have two instructions each, and after its exit it has no time.
+    let running = folded(&files, "--state running");
+    assert_in(folded_ms(&running, &[";work"]), 900.0..=1100.0, &running);
+    assert_in(folded_ms(&all, &["loads;"]), length - 150.0..=length, &all);
+    // The rest of the CPU is the recorder's.
+    assert_in(
+        folded_ms(&running, &[]),
+        0.9 * length..=length + 10.0,
+        &running,
+    );
+    assert!(!all.contains("wallprof;"), "{all}");
+
+    let screen = first_screen(&files, "report data");
+    assert_has(&screen, "2 threads never woke");
+    assert_has(&screen, "  neighbour (pid ");
+    assert!(!screen.contains("kthreadd"), "{screen}");
+}
+
+#[test]
+#[ignore = "boots a guest"]
+fn adds_up_with_the_series() {
+    a_machines_time_adds_up_and_its_first_screen_names_the_neighbour(Kernel::Series);
+}
+
+#[test]
+#[ignore = "boots a guest"]
+fn adds_up_unpatched() {
+    a_machines_time_adds_up_and_its_first_screen_names_the_neighbour(Kernel::Unpatched);
+}
+
+#[test]
+#[ignore = "boots a guest"]
+fn a_flight_recorder_of_the_machine_has_its_last_second_and_a_user_is_refused() {
+    let files = vm::run(
+        "! user wallprof record -a -o users -- true 2>said
+         wallprof record -a --keep 1 -o data -- sh -c 'loads spin 300; loads doze 3000'",
+    );
+    assert_has(&files.text("said"), "--all needs root");
+    let all = folded(&files, "");
+    for parts in [&["kthreadd;"][..], &["loads;", ";main;doze;"]] {
+        assert_in(folded_ms(&all, parts), 950.0..=1010.0, &all);
+    }
+    assert!(!all.contains(";spin"), "{all}");
+}
+
+/// A wake-up whose switch was missed would leave its thread waiting for a CPU to the end.
+#[test]
+#[ignore = "boots a guest"]
+fn on_an_idle_unpatched_machine_older_threads_wake_and_run() {
+    let files = Kernel::Unpatched.run_in(
+        &["--icount", "--cpus", "2"],
+        "loads pollers 4 60000 & sleep 1
+         wallprof record -a -o data -- sh -c 'for i in 1 2 3 4; do echo for init; sleep 0.5; done'",
+    );
+    let (all, queued) = (folded(&files, ""), folded(&files, "--state runnable"));
+    assert_in(folded_ms(&all, &["member;"]), 8000.0..=9000.0, &all);
+    for thread in ["member;", "perfclock-guest;"] {
+        let whole = folded_ms(&all, &[thread]);
+        assert_in(folded_ms(&queued, &[thread]) / whole, 0.0..=0.05, &queued);
+    }
+}
