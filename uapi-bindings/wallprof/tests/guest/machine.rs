@@ -11,11 +11,12 @@ fn folded(files: &Files, flags: &str) -> String {
 /// On one CPU, a neighbour that was there before takes half of it from a job that comes and goes.
 fn a_machines_time_adds_up_and_its_first_screen_names_the_neighbour(kernel: Kernel) {
     let files = kernel.run(
-        "cp $0/loads /tmp/neighbour; /tmp/neighbour spin 60000 &
+        r#"cp $0/loads /tmp/neighbour; /tmp/neighbour spin 60000 &
+         ticks="cut -d' ' -f14,15 /proc/$!/stat >>ticks"
          start known deadlock
          loads now >times
-         wallprof record -a -o data -- sh -c 'loads doze 300; loads work 500; loads doze 1000' 2>said
-         loads now >>times",
+         wallprof record -a -o data -- sh -c "$ticks; loads doze 300; loads work 500; loads doze 1000; $ticks" 2>said
+         loads now >>times"#,
     );
     assert!(
         !files.text("said").contains("warning"),
@@ -41,14 +42,18 @@ fn a_machines_time_adds_up_and_its_first_screen_names_the_neighbour(kernel: Kern
     assert_has(&all, ";kthreadd_[k];");
     // Its 500 million rounds have two instructions each, and after its exit it has no time.
     let running = folded(&files, "--state running");
-    assert_in(folded_ms(&running, &[";work"]), 900.0..=1100.0, &running);
+    assert_in(folded_ms(&running, &[";work"]), 790.0..=1210.0, &running);
     assert_in(folded_ms(&all, &["loads;"]), length - 150.0..=length, &all);
-    // The rest of the CPU is the recorder's.
-    assert_in(
-        folded_ms(&running, &[]),
-        0.9 * length..=length + 10.0,
-        &running,
-    );
+    // By the kernel's own count. Sampling half of 200 periods is off by 70 ms, as a standard deviation.
+    let sum = |line: &str| {
+        line.split(' ')
+            .map(|it| it.parse::<f64>().unwrap() * 10.0)
+            .sum::<f64>()
+    };
+    let used = Vec::from_iter(files.text("ticks").lines().map(sum));
+    let error = folded_ms(&running, &["neighbour;"]) - (used[1] - used[0]);
+    assert_in(error, -210.0..=210.0, &running);
+    assert!(folded_ms(&running, &[]) <= length + 10.0, "{running}");
     assert!(!all.contains("wallprof;"), "{all}");
 
     let screen = first_screen(&files, "report data");
