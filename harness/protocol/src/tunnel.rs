@@ -118,6 +118,11 @@ impl Tunnels {
         }
     }
 
+    /// Whether any tunnel has yet to send its end.
+    pub fn is_sending(&self) -> bool {
+        !self.open().outbound.is_empty()
+    }
+
     /// For when the other side has gone.
     pub fn close_all(&self) {
         *self.open() = Open::default();

@@ -448,6 +448,7 @@ impl From<UserTestFlags> for suite::Wanted {
             kselftest,
             kselftest_source,
             kunit,
+            may_come_later: false,
         }
     }
 }

@@ -41,6 +41,7 @@ pub(crate) fn run(
             Stop::Commit(id) => format!("--at-commit={id}").into(),
         });
         target.build.stop = Some(stop);
+        options.user_tests.may_come_later = number < total;
         let outcome = super::test(Ok(target.clone()), &options, &Outputs::default(), rerun);
         let exit = match outcome {
             Ok((exit, _)) => exit,

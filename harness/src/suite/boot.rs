@@ -90,7 +90,8 @@ pub(super) fn run(
                 && a_stall_could_explain(&results, &log)
             {
                 let why = format!("the host stalled for {:.1} s", stall.as_secs_f64());
-                if attempt < MAX_STALLED_ATTEMPTS {
+                // A kept disk is no longer as the test found it.
+                if attempt < MAX_STALLED_ATTEMPTS && !machine.keeps_a_disk() {
                     progress::warn(format_args!("{why} during {}; running it again", run.name));
                     attempt += 1;
                     break;

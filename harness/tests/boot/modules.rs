@@ -60,6 +60,26 @@ fn an_edit_reaches_the_guest_and_nothing_is_written_beside_the_source() {
 }
 
 #[test]
+fn a_variable_that_the_makefile_names_is_obeyed_each_time() {
+    let dir = tempfile::tempdir().unwrap();
+    write_module(
+        dir.path(),
+        "tuned",
+        "#if LEVEL > 1\n#error too high\n#endif",
+    );
+    fs::write(
+        dir.path().join("my tuned/Makefile"),
+        "obj-m := tuned.o\nccflags-y := -DLEVEL=$(LEVEL)\n",
+    )
+    .unwrap();
+    for (level, status) in [("1", 0), ("2", 2)] {
+        let mut command = bare(&["build", "--module=my tuned"]);
+        command.current_dir(&dir).env("LEVEL", level);
+        finish(command).exits(status);
+    }
+}
+
+#[test]
 fn modprobe_loads_the_module_whose_symbol_another_uses() {
     let dir = tempfile::tempdir().unwrap();
     write_module(

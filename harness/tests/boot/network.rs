@@ -59,6 +59,22 @@ fn a_forwarded_port_carries_a_megabyte_both_ways_beside_a_reader_that_stalls() {
 }
 
 #[test]
+fn the_last_reply_of_a_server_that_exits_comes_whole() {
+    let serve = "nc -l -p 7 -e head -c 1000000 /dev/zero &
+        until netstat -ltn | grep -q ':7 '; do :; done; echo ready; wait";
+    let mut guest = script(&["--forward=0:7"], serve).spawn().unwrap();
+    read_until(guest.stdout.as_mut().unwrap(), "ready");
+    let said = read_until(guest.stderr.as_mut().unwrap(), "Forwarding 127.0.0.1:");
+    let (mut socket, mut reply) = (
+        TcpStream::connect(said.split(' ').nth(1).unwrap()).unwrap(),
+        Vec::new(),
+    );
+    socket.read_to_end(&mut reply).unwrap();
+    assert_eq!(reply.len(), 1_000_000);
+    wait(guest).exits(0);
+}
+
+#[test]
 fn a_port_that_is_taken_is_named() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let flag = format!("--forward={}:80", taken.local_addr().unwrap().port());

@@ -107,5 +107,17 @@ fn each_patch_names_the_first_that_fails() {
     finished
         .prints("The first that fails is 3/4 Add bad")
         .prints("--up-to-patch=3");
+    // The steps before the one that adds it only have to boot.
+    let only_bad = [
+        "test",
+        "--target=7.3",
+        "--patches",
+        text(dir.path()),
+        "--kselftest=toy:bad",
+        "--each-patch",
+    ];
+    finish(bare(&only_bad))
+        .exits(1)
+        .prints("The first that fails is 3/4");
     test("--up-to-patch=2").exits(0).prints("2 passed");
 }

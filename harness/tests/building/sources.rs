@@ -183,6 +183,19 @@ fn a_commit_is_built_without_being_checked_out() {
 }
 
 #[test]
+fn a_commit_that_forgot_a_file_does_not_build() {
+    let sandbox = Sandbox::new();
+    sandbox.sh(
+        r#"cd linux; echo 'int new;' > kernel/new.h; echo '#include "new.h"' >> kernel/fork.c
+        git commit -qam Forget"#,
+    );
+    sandbox
+        .run("build --source linux --at-commit HEAD")
+        .exits(2, &["new.h"]);
+    sandbox.run("build --source linux").succeeds();
+}
+
+#[test]
 fn a_commit_that_does_not_build_is_the_first_that_fails() {
     let sandbox = Sandbox::new();
     sandbox.sh(

@@ -74,7 +74,9 @@ fn serve(channel: &'static Channel, setup: Setup) -> Result<()> {
     let job: &Job = Box::leak(setup.job.map_or_else(|| await_job(channel), Ok)?.into());
 
     let (input_sender, input) = mpsc::channel();
-    thread::spawn(move || answer_requests(channel, log, job, &input_sender));
+    let tunnels: &Tunnels =
+        Box::leak(Tunnels::new(|number, flow| channel.send(&Event::Tunnel(number, flow))).into());
+    thread::spawn(move || answer_requests(channel, log, job, tunnels, &input_sender));
     match &job.task {
         Task::Checks { runs, virtual_time } => {
             return checks::run_all(channel, log, &job.environment, runs, *virtual_time);
@@ -93,6 +95,7 @@ fn serve(channel: &'static Channel, setup: Setup) -> Result<()> {
                     processes::kill_all();
                 },
             )?;
+            visit::await_last_replies(tunnels);
             if job.keeps_disks {
                 reboot::settle_disks();
             }
@@ -139,9 +142,14 @@ fn prepare_for(job: &Job) -> Result<()> {
     system::write_files(&job.files)
 }
 
-fn answer_requests(channel: &'static Channel, log: &KernelLog, job: &Job, input: &Sender<ByteBuf>) {
+fn answer_requests(
+    channel: &'static Channel,
+    log: &KernelLog,
+    job: &Job,
+    tunnels: &Tunnels,
+    input: &Sender<ByteBuf>,
+) {
     processes::favour_this_thread();
-    let tunnels = Tunnels::new(|number, flow| channel.send(&Event::Tunnel(number, flow)));
     while let Ok(request) = channel.receive() {
         match request {
             Request::Start(_) => {}
@@ -158,8 +166,7 @@ fn answer_requests(channel: &'static Channel, log: &KernelLog, job: &Job, input:
                 channel.send(&Event::Synced);
             })),
             Request::Connect(number, to) => {
-                visit::connect(&tunnels, number, to, job)
-                    .unwrap_or_else(|_| tunnels.refuse(number));
+                visit::connect(tunnels, number, to, job).unwrap_or_else(|_| tunnels.refuse(number));
             }
             Request::Tunnel(number, flow) => tunnels.take(number, flow),
         }

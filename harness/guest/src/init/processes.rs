@@ -78,10 +78,14 @@ pub(super) fn kill_session(leader: Pid) {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
         let pids = entries
             .filter_map(|entry| Some(Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)));
-        let new = pids.filter(|&pid| getsid(Some(pid)) == Ok(leader) && killed.insert(pid));
-        if new.map(|pid| kill(pid, Signal::SIGKILL)).count() == 0 {
+        let new = Vec::from_iter(
+            pids.filter(|&pid| getsid(Some(pid)) == Ok(leader) && killed.insert(pid)),
+        );
+        if new.is_empty() {
             break;
         }
+        new.into_iter()
+            .for_each(|pid| _ = kill(pid, Signal::SIGKILL));
     }
 }
 

@@ -9,6 +9,7 @@ use std::{
     process::{self, ExitCode},
     sync::mpsc,
     thread,
+    time::Duration,
 };
 
 use anyhow::Result;
@@ -48,7 +49,16 @@ pub(super) fn connect(tunnels: &Tunnels, number: u32, to: Destination, job: &Job
     Ok(())
 }
 
-/// That process.
+/// A server that has exited can still have data in its socket. A reader that stalls is given up on.
+pub(super) fn await_last_replies(tunnels: &Tunnels) {
+    const STEP: Duration = Duration::from_millis(10);
+    const STEPS: usize = 500;
+    (0..STEPS)
+        .take_while(|_| tunnels.is_sending())
+        .for_each(|_| thread::sleep(STEP));
+}
+
+/// The process behind [`Destination::Visit`].
 pub(crate) fn main() -> ExitCode {
     serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
+    env, fs,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
@@ -19,8 +19,10 @@ use crate::{
 };
 
 const MAX_FILES: usize = 20_000;
-/// A larger file is most likely a disk image or a kernel, so it gets a link and is not read.
-const MAX_COPIED: u64 = 8 << 20;
+/// A larger file goes by its time stamp, and is not read.
+const MAX_READ: u64 = 8 << 20;
+/// A larger one is taken for a disk image, and left out.
+const MAX_COPIED: u64 = 256 << 20;
 /// What an earlier build in the user's directory has left. Make would take it for its own.
 const LEFTOVERS: [&str; 9] = [
     ".o",
@@ -36,8 +38,13 @@ const LEFTOVERS: [&str; 9] = [
 /// Beside the copy: the files that were put in it.
 const LIST: &str = "copied.json";
 
+enum Content {
+    Read(Node),
+    Large(PathBuf),
+}
+
 pub(super) struct Source {
-    files: BTreeMap<PathBuf, Node>,
+    files: BTreeMap<PathBuf, Content>,
     pub key: Key,
 }
 
@@ -87,20 +94,23 @@ impl Source {
                 "it has over {MAX_FILES} files; give the module's own directory"
             );
             let (real, found) = (entry.path().canonicalize()?, entry.metadata()?);
-            let node = match found.len() > MAX_COPIED {
-                true => {
-                    key = key.with(format!("{}.{}", found.ctime(), found.ctime_nsec()));
-                    Some(Node::Link(real))
-                }
-                false => Node::read(&real)
-                    .with_context(|| format!("cannot read {}", entry.path().display()))?,
-            };
-            let Some(node) = node else { continue };
             let name = entry.path().strip_prefix(dir)?;
-            key = key
-                .with(name.as_os_str().as_encoded_bytes())
-                .with(node.digest());
-            files.insert(name.to_owned(), node);
+            let (content, version) = match found.len() {
+                size if size > MAX_COPIED => continue,
+                size if size > MAX_READ => (
+                    Content::Large(real),
+                    format!("{}.{}", found.ctime(), found.ctime_nsec()),
+                ),
+                _ => {
+                    let node = Node::read(&real)
+                        .with_context(|| format!("cannot read {}", entry.path().display()))?;
+                    let Some(node) = node else { continue };
+                    let version = node.digest() + &variables_in(name, &node);
+                    (Content::Read(node), version)
+                }
+            };
+            key = key.with(name.as_os_str().as_encoded_bytes()).with(version);
+            files.insert(name.to_owned(), content);
         }
         Ok(Self { files, key })
     }
@@ -119,11 +129,37 @@ impl Source {
         }
         cache::write_json(&list, &names)?;
         fs::create_dir_all(copy)?;
-        for (name, node) in &self.files {
-            if Node::read(&copy.join(name))?.as_ref() != Some(node) {
-                node.write(&copy.join(name))?;
+        for (name, content) in &self.files {
+            let path = copy.join(name);
+            match content {
+                Content::Read(node) if Node::read(&path)?.as_ref() == Some(node) => {}
+                Content::Read(node) => node.write(&path)?,
+                Content::Large(file) => {
+                    let changed =
+                        |file: &Path| file.metadata().ok().map(|it| (it.ctime(), it.ctime_nsec()));
+                    if changed(&path) <= changed(file) {
+                        fs::create_dir_all(path.parent().unwrap_or(copy))?;
+                        remove_path(&path).and_then(|()| fs::copy(file, &path))?;
+                    }
+                }
             }
         }
         Ok(())
     }
+}
+
+/// Those of the environment that a Makefile names, with their values, since make obeys them.
+fn variables_in(name: &Path, node: &Node) -> String {
+    let name = name.file_name().unwrap_or_default().to_string_lossy();
+    let is_for_make =
+        name.starts_with("Makefile") || name.starts_with("Kbuild") || name.ends_with(".mk");
+    let (true, Node::File { bytes, .. }) = (is_for_make, node) else {
+        return String::new();
+    };
+    let text = String::from_utf8_lossy(bytes);
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    let set = words
+        .filter(|word| !word.is_empty())
+        .filter_map(|word| Some((word, env::var_os(word)?)));
+    format!("{:?}", BTreeMap::from_iter(set))
 }

@@ -3,7 +3,7 @@
 mod copy;
 
 use std::{
-    env, fs,
+    fs,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -71,12 +71,7 @@ pub(super) fn build(
     headers: impl Fn() -> Result<Headers>,
 ) -> Result<Vec<External>> {
     let cache = Cache::open()?;
-    // Many a Makefile builds nothing without one.
-    let options =
-        env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"CONFIG_"));
-    let mut key = kernel
-        .with(format!("{:?}", Vec::from_iter(options)))
-        .with(&toolchain.key);
+    let mut key = kernel.with(&toolchain.key);
     let (mut modules, mut symbol_lists) = (Vec::<External>::new(), Vec::new());
     for dir in dirs {
         let source = Source::read(dir)

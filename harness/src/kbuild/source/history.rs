@@ -38,9 +38,15 @@ pub(crate) fn commits(dir: &Path, range: &str) -> Result<Vec<(String, String)>> 
         .collect())
 }
 
-/// Turns `tree`, which is `dir` as it stands, into `commit`. Untracked files stay.
+/// Turns `tree`, which is `dir` as it stands, into `commit`.
 pub(crate) fn go_to_commit(tree: &mut Tree, dir: &Path, commit: &str) -> Result<()> {
     let git = Repository::open(dir)?;
+    let untracked = git.run(&["ls-files", "-z", "--others", "--exclude-standard"])?;
+    (tree.changes).extend(
+        untracked
+            .split_terminator('\0')
+            .map(|path| (path.into(), Change::Deleted)),
+    );
     let raw = git.run(&[
         "diff-index",
         "--raw",

@@ -1,8 +1,8 @@
 //! Builds all that can be built of a collection, and keeps the errors of the rest.
 
-use std::{collections::BTreeMap, fs, path::Path, sync::LazyLock};
+use std::{collections::BTreeMap, env, fs, path::Path, sync::LazyLock};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +20,8 @@ use crate::{
 };
 
 const RECORD: &str = "failures.json";
+/// Such a failure must not be kept as the test's own.
+const PASSING_TROUBLE: [&str; 3] = ["Killed signal", "No space left", "Disk quota exceeded"];
 const ERROR_LINES: usize = 12;
 
 /// How make ends the output of a target that has failed.
@@ -54,7 +56,7 @@ fn host_state(recipe: &Recipe) -> String {
         .as_flattened()
         .iter()
         .map(|dir| fs::metadata(dir).and_then(|it| it.modified()).ok());
-    format!("{:?}", Vec::from_iter(times))
+    format!("{:?}", (Vec::from_iter(times), env::var_os("PATH")))
 }
 
 pub(super) fn run(recipe: &Recipe, tree: &Tree, name: &str) -> Result<(Entry, Failures)> {
@@ -91,6 +93,12 @@ fn attempt(recipe: &Recipe, tree: &Tree, name: &str, key: Key) -> Result<(Entry,
         let said = work
             .run(&step, make)?
             .replace(&format!("{}/", work.source().display()), "");
+        if let Some(line) = said
+            .lines()
+            .find(|line| PASSING_TROUBLE.iter().any(|it| line.contains(it)))
+        {
+            bail!("the host could not build the selftests {name}: {line}");
+        }
         step.done();
         let failures = Failures {
             files: failed_files(&said),

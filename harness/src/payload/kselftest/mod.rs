@@ -3,7 +3,7 @@
 mod install;
 
 use std::{
-    fs,
+    fmt, fs,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -44,6 +44,16 @@ pub(crate) struct Program {
     pub start: Result<Vec<String>, String>,
 }
 
+/// The error for a test that this tree does not have.
+#[derive(Debug)]
+pub(crate) struct Absent(String);
+
+impl fmt::Display for Absent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
 /// `wanted` is `COLLECTION`, or `COLLECTION:PROGRAM` with any arguments.
 pub(crate) fn build(
     recipe: &Recipe,
@@ -70,9 +80,8 @@ pub(crate) fn build(
         "--kselftest takes a directory below {SOURCE_DIR}, such as timers or net/mptcp, and not `{name}`"
     );
     if !tree.contains(&format!("{SOURCE_DIR}/{name}/Makefile"))? {
-        return Err(
-            anyhow!("the source has no {SOURCE_DIR}/{name}/Makefile").context(Fault::Unbuildable)
-        );
+        let absent = Absent(format!("the source has no {SOURCE_DIR}/{name}/Makefile"));
+        return Err(anyhow!(absent).context(Fault::Unbuildable));
     }
     let arch = recipe.toolchain.arch;
     let mut fragments = Vec::new();
@@ -104,7 +113,9 @@ pub(crate) fn build(
         Some((file, arguments)) => {
             ensure!(
                 dir.join(file).is_file() || failures.has(file),
-                "the collection {name} has no {file}; `test --list --kselftest {name}` names its tests"
+                Absent(format!(
+                    "the collection {name} has no {file}; `test --list --kselftest {name}` names its tests"
+                ))
             );
             vec![program(file, arguments)]
         }

@@ -34,6 +34,8 @@ pub(crate) struct Wanted {
     pub kselftest: Vec<String>,
     pub kselftest_source: Option<PathBuf>,
     pub kunit: Vec<String>,
+    /// This is no flag: a selftest that the tree lacks is left out, as a later patch may add it.
+    pub may_come_later: bool,
 }
 
 #[derive(Clone)]
@@ -62,25 +64,37 @@ impl Wanted {
     /// Builds the tests that are programs. Also returns what all of them ask of the config.
     pub(super) fn programs(&self, target: &Target) -> Result<(Vec<Test>, Vec<Fragment>)> {
         let (mut tests, mut fragments) = (Vec::new(), Vec::new());
+        let command = |line: &str| Test {
+            name: format!("exec::{}", label(line)),
+            seconds: DEFAULT_SECONDS,
+            may_be_endless: true,
+            start: Start::Command(
+                command_at(None, &["sh", "-c", line]),
+                Files::new(target.build.arch).into(),
+            ),
+        };
         for line in &self.exec {
             ensure!(
                 !line.trim().is_empty(),
                 "--exec takes a command, and this one is empty"
             );
-            let command = command_at(None, &["sh", "-c", line]);
-            tests.push(Test {
-                name: format!("exec::{}", label(line)),
-                seconds: DEFAULT_SECONDS,
-                may_be_endless: true,
-                start: Start::Command(command, Files::new(target.build.arch).into()),
-            });
+            tests.push(command(line));
         }
         if !self.kselftest.is_empty() {
             let recipe = Recipe::new(&self.with_the_selftests(&target.build))?;
             let tree = recipe.tree()?;
             for wanted in &self.kselftest {
-                let built =
-                    kselftest::build(&recipe, &tree, wanted, !target.machine.host_files.host_root)?;
+                let built = match kselftest::build(
+                    &recipe,
+                    &tree,
+                    wanted,
+                    !target.machine.host_files.host_root,
+                ) {
+                    Err(error) if self.may_come_later && error.is::<kselftest::Absent>() => {
+                        continue;
+                    }
+                    built => built?,
+                };
                 let files = Arc::new(built.files);
                 tests.extend(built.programs.into_iter().map(|program| Test {
                     name: printable(&format!("{}::{}", built.name, program.name)),
@@ -100,6 +114,9 @@ impl Wanted {
                 }));
                 fragments.extend(built.fragments);
             }
+        }
+        if self.may_come_later && tests.is_empty() && !self.kselftest.is_empty() {
+            tests.push(command("true"));
         }
         fragments.extend((!self.kunit.is_empty()).then(|| Fragment {
             origin: "--kunit".into(),

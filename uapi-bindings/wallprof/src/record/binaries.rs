@@ -11,18 +11,13 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use nix::sys::resource::{Resource, getrlimit};
-use perfclock::record::{FileId, Mmap};
+use perfclock::record::Mmap;
 
+use super::identity::Identity;
 use super::image;
 use super::relevant::Relevant;
 use crate::machine;
 use crate::symbols::{KeptBinary, build_id, open_regular};
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Identity {
-    BuildId(Vec<u8>),
-    Inode(u64),
-}
 
 /// An executable mapping.
 #[derive(Clone)]
@@ -37,11 +32,7 @@ impl Code {
         Self {
             range: mmap.address..mmap.address.saturating_add(mmap.length),
             path: mmap.path.into(),
-            identity: match mmap.file_id {
-                Some(FileId::BuildId(id)) => Identity::BuildId(id.into()),
-                Some(FileId::Inode { inode, .. }) => Identity::Inode(inode),
-                None => Identity::Inode(0),
-            },
+            identity: Identity::of(mmap),
         }
     }
 
@@ -151,8 +142,7 @@ impl Binaries {
     }
 
     pub(super) fn retain(&mut self, relevant: &Relevant) {
-        self.held
-            .retain(|(path, _), _| relevant.paths.contains(&**path));
+        self.held.retain(|file, _| relevant.files.contains(file));
     }
 
     /// Those that are needed, and are not at their paths now.

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use perfclock::Clock;
 use perfclock::record::{FileId, Mmap};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::relevant::Relevant;
 use crate::symbols::{Fingerprint, fingerprint};
@@ -55,8 +55,8 @@ impl Fingerprints {
     }
 
     pub(super) fn retain(&mut self, relevant: &Relevant) {
-        self.read
-            .retain(|path, _| relevant.paths.contains(Path::new(path)));
+        let paths = FxHashSet::from_iter(relevant.files.iter().map(|(path, _)| &**path));
+        self.read.retain(|path, _| paths.contains(Path::new(path)));
         self.found.retain(|path, _| self.read.contains_key(path));
     }
 

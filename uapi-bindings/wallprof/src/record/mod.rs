@@ -11,6 +11,7 @@ mod expiries;
 mod family;
 mod file;
 mod fingerprints;
+mod identity;
 mod image;
 mod initial_frame;
 mod jit;

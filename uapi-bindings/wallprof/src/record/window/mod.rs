@@ -3,17 +3,16 @@
 mod past;
 
 use std::collections::VecDeque;
-use std::path::Path;
-use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use perfclock::record::RawRecord;
 use perfclock::sys::bindings::PERF_RECORD_SAMPLE;
 use perfclock::{Parser, Record, Sample};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::expiries::Expiries;
+use super::identity::Identity;
 use super::relevant::Relevant;
 use super::retimed::Retimed;
 use crate::format::Bundle;
@@ -142,13 +141,17 @@ impl Window {
                 .filter_map(|(_, program)| program)
                 .collect(),
             older_tids: self.past.tids().collect(),
-            paths: FxHashSet::from_iter(self.past.paths()),
+            files: self.past.files().cloned().collect(),
         };
         for stretch in self.sealed.iter().chain([&self.open]) {
             stretch.follow(&self.parser, |record, _, _| match record {
                 Record::Comm(comm) => _ = relevant.pids.insert(comm.thread.pid),
                 Record::Fork(task) => _ = relevant.pids.insert(task.thread.pid),
-                Record::Mmap(mmap) => _ = relevant.paths.insert(Rc::<Path>::from(mmap.path)),
+                Record::Mmap(mmap) => {
+                    _ = relevant
+                        .files
+                        .insert((mmap.path.into(), Identity::of(mmap)))
+                }
                 _ => {}
             })?;
         }

@@ -3,19 +3,20 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use perfclock::record::{RawRecord, Thread};
 use perfclock::{Descendant, Record};
 use rustc_hash::FxHashMap;
 
+use crate::record::identity::Identity;
 use crate::record::made_up::At;
 
 #[derive(Clone)]
 struct Mapping {
     range: Range<u64>,
-    path: Rc<Path>,
+    file: Rc<(PathBuf, Identity)>,
     record: Rc<[u8]>,
 }
 
@@ -74,7 +75,7 @@ impl Past {
                 all.retain(|old| old.range.start < range.start || old.range.end > range.end);
                 all.push(Mapping {
                     range,
-                    path: mmap.path.into(),
+                    file: Rc::new((mmap.path.into(), Identity::of(mmap))),
                     record: raw.bytes().into(),
                 });
             }
@@ -115,12 +116,12 @@ impl Past {
             .flat_map(|process| process.names.keys().copied())
     }
 
-    pub(super) fn paths(&self) -> impl Iterator<Item = Rc<Path>> {
+    pub(super) fn files(&self) -> impl Iterator<Item = &(PathBuf, Identity)> {
         let mappings = self
             .processes
             .values()
             .flat_map(|process| process.mappings.iter());
-        mappings.map(|mapping| Rc::clone(&mapping.path))
+        mappings.map(|mapping| &*mapping.file)
     }
 
     /// The records that attaching to them would have made.
