@@ -105,15 +105,16 @@ fn real_time_thread_is_prompt_beside_thousands_of_sleepers() -> Outcome {
 }
 
 fn no_time_is_lost_to_the_budget() -> Outcome {
-    expect_no_time_lost_beside(4)
+    expect_no_time_lost_beside(4, 50 * MS)
 }
 
-/// With more than eight events, a report that has sums merges the latest wait into them.
+/// With more than eight events, a report that has sums merges the latest wait into them. That
+/// wait is about a period long, so it takes many such reports for its loss to show for certain.
 fn no_time_is_lost_to_the_budget_in_a_crowd() -> Outcome {
-    expect_no_time_lost_beside(12)
+    expect_no_time_lost_beside(12, 400 * MS)
 }
 
-fn expect_no_time_lost_beside(events: usize) -> Outcome {
+fn expect_no_time_lost_beside(events: usize, length: u64) -> Outcome {
     let _limit = Override::set(PERCENT, 1)?;
     let (rallies, _events) = Load::wallclock(10 * US, events)?.on_rallies(1)?;
     let tid = rallies[0].pids()[0];
@@ -121,7 +122,7 @@ fn expect_no_time_lost_beside(events: usize) -> Outcome {
         .ring(4 << 20)
         .thread(tid)?
         .start()?;
-    sleep(50 * MS);
+    sleep(length);
     let profile = recording.finish()?;
 
     profile.expect_whole_window(tid)?;
