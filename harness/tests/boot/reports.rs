@@ -58,7 +58,8 @@ fn every_format_tells_the_same_story() {
     assert_eq!(elements(&xml).join(" "), expected);
 
     let json: serde_json::Value = serde_json::from_str(&read("results.json")).unwrap();
-    let totals = serde_json::json!({ "passed": 1, "failed": 1, "skipped": 1, "stalled": 0 });
+    let totals =
+        serde_json::json!({ "passed": 1, "failed": 1, "skipped": 1, "stalled": 0, "errors": 0 });
     assert_eq!((&json["version"], &json["totals"]), (&1.into(), &totals));
     assert!(read("boot-1.kernel.log").contains("Linux version"));
     assert!(read("versions.txt").contains("QEMU emulator version"));
