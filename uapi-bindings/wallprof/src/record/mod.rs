@@ -60,6 +60,9 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
         .transpose()?;
     // After the fork, so that the command keeps the user's limits and signal dispositions.
     raise_limits();
+    // khugepaged has the lowest priority. While it held our memory map, the rings' reader would
+    // wait for it at each page fault, which on a busy CPU is for seconds.
+    let _ = nix::sys::prctl::set_thp_disable(true);
     let mut end = End {
         signals: Signals::catch()?,
         deadline: None,
