@@ -159,36 +159,41 @@ impl Unpacker {
     }
 }
 
-/// Records that wait in memory, compressed.
-pub(crate) struct Bundle {
-    /// Until it is sealed.
-    packer: Option<Packer>,
+/// Makes one [`Bundle`] after another. A packer for each would take megabytes, and scatter the heap.
+pub(crate) struct Bundler {
+    packer: Packer,
     bytes: Vec<u8>,
 }
 
-impl Bundle {
+impl Bundler {
     pub(crate) fn new() -> io::Result<Self> {
         Ok(Self {
-            packer: Some(Packer::new()?),
+            packer: Packer::new()?,
             bytes: Vec::new(),
         })
     }
 
     pub(crate) fn add(&mut self, record: &[u8]) -> io::Result<()> {
-        let packer = self.packer.as_mut().ok_or(io::ErrorKind::InvalidInput)?;
-        packer.add(record, &mut self.bytes).map(drop)
+        self.packer.add(record, &mut self.bytes).map(drop)
     }
 
-    /// From now on it can be read, and takes no more.
-    pub(crate) fn seal(&mut self) -> io::Result<()> {
-        self.packer
-            .take()
-            .map(|mut it| it.flush(&mut self.bytes))
-            .transpose()?;
-        self.bytes.shrink_to_fit();
-        Ok(())
+    /// Takes the records so far. The next bundle can be read without them.
+    pub(crate) fn seal(&mut self) -> io::Result<Bundle> {
+        self.packer.flush(&mut self.bytes)?;
+        self.packer.encoder.reinit()?;
+        self.packer.framed = 0;
+        let bytes = self.bytes[..].into();
+        self.bytes.clear();
+        Ok(Bundle { bytes })
     }
+}
 
+/// Records that wait in memory, compressed.
+pub(crate) struct Bundle {
+    bytes: Box<[u8]>,
+}
+
+impl Bundle {
     pub(crate) fn size(&self) -> usize {
         self.bytes.len()
     }

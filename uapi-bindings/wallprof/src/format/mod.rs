@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::arch::Arch;
 use crate::symbols::{Fingerprint, JitFile, KeptBinary};
-pub(crate) use compression::Bundle;
+pub(crate) use compression::{Bundle, Bundler};
 pub(crate) use gaps::{LostTime, Unsampled, loss_warning};
 pub(crate) use read::{Reader, is_unfinished};
 pub(crate) use write::{Host, Writer};

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use perfclock::record::RawRecord;
-use perfclock::sys::bindings::PERF_RECORD_SAMPLE;
+use perfclock::sys::bindings as abi;
 use perfclock::{Parser, Record, Sample};
 use rustc_hash::FxHashMap;
 
@@ -15,32 +15,32 @@ use super::expiries::Expiries;
 use super::identity::Identity;
 use super::relevant::Relevant;
 use super::retimed::Retimed;
-use crate::format::Bundle;
+use crate::format::{Bundle, Bundler};
 use past::Past;
 
 /// Past so many bytes, fewer seconds are kept than were asked for.
 pub(super) const MEMORY: usize = 256 << 20;
 
+const OF_PROCESSES: [u32; 5] = [
+    abi::PERF_RECORD_COMM,
+    abi::PERF_RECORD_FORK,
+    abi::PERF_RECORD_EXIT,
+    abi::PERF_RECORD_MMAP,
+    abi::PERF_RECORD_MMAP2,
+];
+
 /// About a second of records, which are dropped together.
 struct Stretch {
     all: Bundle,
     /// Those that say what processes there are, once more.
-    of_processes: Vec<u8>,
+    of_processes: Box<[u8]>,
     /// The time of the last.
     until: u64,
 }
 
 impl Stretch {
-    fn new() -> Result<Self> {
-        Ok(Self {
-            all: Bundle::new()?,
-            of_processes: Vec::new(),
-            until: 0,
-        })
-    }
-
     fn size(&self) -> usize {
-        self.all.size() + self.of_processes.capacity()
+        self.all.size() + self.of_processes.len()
     }
 
     fn follow(&self, parser: &Parser, mut take: impl FnMut(&Record, RawRecord, u64)) -> Result<()> {
@@ -58,6 +58,25 @@ impl Stretch {
     }
 }
 
+/// The stretch that is being filled.
+struct Filling {
+    all: Bundler,
+    of_processes: Vec<u8>,
+    until: u64,
+}
+
+impl Filling {
+    fn seal(&mut self) -> Result<Stretch> {
+        let of_processes = self.of_processes[..].into();
+        self.of_processes.clear();
+        Ok(Stretch {
+            all: self.all.seal()?,
+            of_processes,
+            until: std::mem::take(&mut self.until),
+        })
+    }
+}
+
 pub(super) struct Window {
     length: u64,
     expiries: Expiries,
@@ -66,7 +85,7 @@ pub(super) struct Window {
     /// The time of the last record that has been dropped.
     dropped_until: u64,
     sealed: VecDeque<Stretch>,
-    open: Stretch,
+    open: Filling,
 }
 
 /// The window as it is at one moment.
@@ -87,7 +106,11 @@ impl Window {
             past: Past::default(),
             dropped_until: 0,
             sealed: VecDeque::new(),
-            open: Stretch::new()?,
+            open: Filling {
+                all: Bundler::new()?,
+                of_processes: Vec::new(),
+                until: 0,
+            },
         })
     }
 
@@ -97,10 +120,7 @@ impl Window {
             .open
             .until
             .max(self.parser.origin(raw)?.time.unwrap_or(0));
-        if raw.kind() != PERF_RECORD_SAMPLE
-            && let Record::Comm(_) | Record::Fork(_) | Record::Exit(_) | Record::Mmap(_) =
-                self.parser.parse(raw)?
-        {
+        if OF_PROCESSES.contains(&raw.kind()) {
             self.open.of_processes.extend(record);
         }
         Ok(self.open.all.add(record)?)
@@ -108,9 +128,7 @@ impl Window {
 
     /// Begins a new stretch, and drops those that are too old at `now`.
     pub(super) fn advance(&mut self, now: u64) -> Result<()> {
-        self.open.all.seal()?;
-        self.sealed
-            .push_back(std::mem::replace(&mut self.open, Stretch::new()?));
+        self.sealed.push_back(self.open.seal()?);
         let (mut size, since) = (
             self.sealed.iter().map(Stretch::size).sum::<usize>(),
             now.saturating_sub(self.length),
@@ -130,7 +148,7 @@ impl Window {
         Ok(())
     }
 
-    /// What the kept records can still refer to.
+    /// What the kept records can still refer to, right after [`Window::advance`].
     pub(super) fn relevant(&self) -> Result<Relevant> {
         let mut relevant = Relevant {
             since: self.dropped_until,
@@ -143,7 +161,7 @@ impl Window {
             older_tids: self.past.tids().collect(),
             files: self.past.files().cloned().collect(),
         };
-        for stretch in self.sealed.iter().chain([&self.open]) {
+        for stretch in &self.sealed {
             stretch.follow(&self.parser, |record, _, _| match record {
                 Record::Comm(comm) => _ = relevant.pids.insert(comm.thread.pid),
                 Record::Fork(task) => _ = relevant.pids.insert(task.thread.pid),
@@ -198,7 +216,7 @@ impl View<'_> {
             if parser.origin(raw)?.time.unwrap_or(0) < self.since {
                 return Ok(());
             }
-            if raw.kind() != PERF_RECORD_SAMPLE {
+            if raw.kind() != abi::PERF_RECORD_SAMPLE {
                 return take(raw);
             }
             let sample = parser.sample(raw)?;
