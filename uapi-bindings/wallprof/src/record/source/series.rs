@@ -20,6 +20,8 @@ const LARGEST_RING: usize = 8 << 20;
 /// Disabling an event makes its thread report, so the rings are emptied after this many.
 const EVENTS_AT_ONCE: usize = 256;
 const FLUSH_ATTEMPTS: usize = 100;
+/// Records are copied into pieces of memory of this size.
+const CHUNK: usize = 256 << 10;
 
 pub(super) struct Series {
     description: Description,
@@ -63,7 +65,7 @@ impl Series {
                 at_lock_limit,
                 remark: None,
             },
-            drain: Drain::start(rings, parser.clone(), Whole::default())?,
+            drain: Drain::start(rings, parser.clone(), Whole::new())?,
             parser,
             outlets,
             events: Events::default(),
@@ -150,7 +152,6 @@ impl AsFd for Series {
 }
 
 /// Takes each record as it is, with the number of its ring.
-#[derive(Default)]
 struct Whole {
     chunk: BytesMut,
     /// Earlier chunks, oldest first. Using one again saves its page faults.
@@ -158,8 +159,14 @@ struct Whole {
 }
 
 impl Whole {
+    fn new() -> Self {
+        Self {
+            chunk: BytesMut::with_capacity(CHUNK),
+            used: VecDeque::new(),
+        }
+    }
+
     fn copy(&mut self, record: &[u8]) -> Bytes {
-        const CHUNK: usize = 256 << 10;
         const MOST_KEPT: usize = 32;
         if self.chunk.capacity() < record.len() {
             let is_free = self
@@ -198,5 +205,19 @@ impl Intake for Whole {
             record.bytes().len(),
         );
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_is_used_again_once_its_records_are_dropped() {
+        let mut whole = Whole::new();
+        for _ in 0..100 * CHUNK / 4096 {
+            drop(whole.copy(&[7; 4096]));
+        }
+        assert_eq!(whole.used.len(), 1);
     }
 }
