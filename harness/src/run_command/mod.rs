@@ -19,6 +19,7 @@ use streams::Streams;
 
 use crate::{
     exit::{Exit, Fault},
+    host::interrupt::Grace,
     kbuild::Kernel,
     payload::Files,
     progress,
@@ -36,6 +37,8 @@ const ANSWER_SECONDS: u32 = 20;
 
 enum Ending {
     Exited(u8),
+    /// By a signal, which waits for the files to be fetched.
+    Cancelled,
     /// With the headline for its post-mortem.
     Died(Death, String),
 }
@@ -74,14 +77,22 @@ pub(crate) fn execute(
         session: &mut session,
         reported: false,
     };
-    let ending = relay.until_the_end(&launcher);
+    let grace = (!fetch.is_empty()).then(Grace::offer);
+    let ending = relay.until_the_end(&launcher, grace.as_ref());
     relay.streams.give_the_terminal_back();
     relay.show_log();
     let reported = relay.reported;
 
     let directory = Path::new(OsStr::from_bytes(&spec.directory));
     let patience = launcher.deadline(ANSWER_SECONDS);
-    let exit = match ending? {
+    let ending = ending?;
+    if let Ending::Cancelled = ending {
+        progress::info("Fetching what there is. A second Ctrl-C ends that.");
+        fetch::all(&mut session, fetch, directory, patience);
+    }
+    drop(grace);
+    let exit = match ending {
+        Ending::Cancelled => Ok(Exit::TROUBLE),
         Ending::Exited(status) => {
             let has_all = fetch::all(&mut session, fetch, directory, patience);
             Ok(match status {
@@ -110,7 +121,7 @@ pub(crate) fn execute(
 
 impl Relay<'_, '_> {
     /// Passes the command's output on.
-    fn until_the_end(&mut self, launcher: &Launcher) -> Result<Ending> {
+    fn until_the_end(&mut self, launcher: &Launcher, grace: Option<&Grace>) -> Result<Ending> {
         let patience = launcher.deadline(ANSWER_SECONDS);
         let timeout = launcher.chosen_deadline();
         let mut limit = timeout.map(|time| {
@@ -154,6 +165,9 @@ impl Relay<'_, '_> {
             }
             if let Some((_, headline)) = limit.take_if(|(end, _)| self.session.is_past(*end)) {
                 return Ok(Ending::Died(Death::Hung, headline));
+            }
+            if grace.is_some_and(Grace::has_begun) {
+                return Ok(Ending::Cancelled);
             }
             if self.streams.has_escaped() {
                 return Ok(Ending::Died(

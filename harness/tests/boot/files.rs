@@ -2,12 +2,17 @@
 
 use std::{
     fs::{self, File, Permissions},
-    os::unix::fs::{MetadataExt, PermissionsExt, symlink},
+    os::unix::{
+        fs::{MetadataExt, PermissionsExt, symlink},
+        process::ExitStatusExt,
+    },
     path::Path,
     time::{Duration, UNIX_EPOCH},
 };
 
-use crate::driver::{finish, script, text};
+use nix::sys::signal::{Signal, kill};
+
+use crate::driver::{finish, pid, read_until, script, text};
 
 const DATE: u64 = 1_500_000_000;
 
@@ -80,6 +85,21 @@ fn a_command_that_hangs_still_leaves_its_log() {
         fs::read_to_string(dir.path().join("log")).unwrap(),
         "so far\n"
     );
+}
+
+#[test]
+fn a_command_that_is_cancelled_still_leaves_its_log() {
+    for signal in [Signal::SIGINT, Signal::SIGTERM] {
+        let dir = tempfile::tempdir().unwrap();
+        let line = "echo so far >log; echo written; sleep 999";
+        let mut command = script(&["--fetch", "log"], line);
+        let mut child = command.current_dir(&dir).spawn().unwrap();
+        read_until(child.stdout.as_mut().unwrap(), "written");
+        kill(pid(&child), signal).unwrap();
+        assert_eq!(child.wait().unwrap().signal(), Some(signal as i32));
+        let log = fs::read_to_string(dir.path().join("log"));
+        assert_eq!(log.ok().as_deref(), Some("so far\n"), "after {signal}");
+    }
 }
 
 #[test]

@@ -1,6 +1,10 @@
 //! The results at one depth, and the plans that they must meet.
 
-use std::{collections::BTreeSet, mem};
+use std::{
+    collections::BTreeMap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    mem,
+};
 
 use super::{
     Case, Outcome,
@@ -36,8 +40,12 @@ pub(super) struct Document {
     doubtful: usize,
     /// The limit that kept some of those from being stored.
     lost: Option<Limit>,
-    numbers: BTreeSet<usize>,
+    /// Each with a hash of its result's name.
+    numbers: BTreeMap<usize, u64>,
+    /// Selftests that fork do so.
     repeats_a_number: bool,
+    /// A number that came twice with one name, and so stands in for a missing result.
+    repeated_result: Option<usize>,
     /// Each with whether it is doubtful.
     cases: Vec<(Case, bool)>,
 }
@@ -57,6 +65,14 @@ impl Document {
         self.version == Some(Version::Ktap) || self.planned > Some(self.seen())
     }
 
+    fn note_number(&mut self, number: usize, point: &Point) {
+        let name = BuildHasherDefault::<DefaultHasher>::new().hash_one(point.name(self.version));
+        if let Some(earlier) = self.numbers.insert(number, name) {
+            self.repeats_a_number = true;
+            self.repeated_result = self.repeated_result.or((earlier == name).then_some(number));
+        }
+    }
+
     fn drop_prose(&mut self) {
         (self.doubtful, self.lost) = (0, None);
         self.cases.retain(|(_, doubtful)| !doubtful);
@@ -71,7 +87,7 @@ impl Document {
                 false => strict.then(|| "it ended without the plan that TAP 14 requires".into()),
             };
         };
-        let highest = self.numbers.last().copied().unwrap_or(0);
+        let highest = self.numbers.keys().next_back().copied().unwrap_or(0);
         if planned != seen {
             Some(format!(
                 "the plan was for {planned} results, and {seen} came"
@@ -80,7 +96,11 @@ impl Document {
             Some(format!(
                 "the plan was for {planned} results, and one has the number {highest}"
             ))
-        } else if strict && (self.repeats_a_number || self.numbers.contains(&0)) {
+        } else if let Some(number) = self.repeated_result {
+            Some(format!(
+                "the plan was for {planned} results, and number {number} came twice"
+            ))
+        } else if strict && (self.repeats_a_number || self.numbers.contains_key(&0)) {
             Some(format!("its results are not numbered from 1 to {planned}"))
         } else {
             None
@@ -149,7 +169,7 @@ impl Level {
         }
         self.document.sure += 1;
         if let Some(number) = point.number {
-            self.document.repeats_a_number |= !self.document.numbers.insert(number);
+            self.document.note_number(number, point);
         }
         let Some(own) = Case::paid_for(point.outcome(), log, budget) else {
             return;

@@ -193,6 +193,8 @@ fn tap_14_wants_a_plan_and_each_number_in_it() {
         ("TAP version 14\n1..1 # one modem\nok\n", "Pa 1"),
         // The kernel's selftests print this version, and count anew after a fork.
         ("TAP version 13\n1..2\nok 1 a\nok 1 b\n", "Pa a, Pa b"),
+        ("TAP version 13\n1..2\nok 1 a\nok 1 a\n", "Pa a, Pa a, Of"),
+        ("1..3\nok 1\nok 1\nok 3\n", "Pa 1, Pa 1, Pa 3, Of"),
         ("TAP version 13\nok 1 a\n", "Pa a"),
     ]);
 }
