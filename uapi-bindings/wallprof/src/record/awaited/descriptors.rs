@@ -47,14 +47,29 @@ pub(super) struct Described {
     pub(super) opened: Opened,
 }
 
-/// When a thing got its descriptor, to within a tick of `CLOCK_MONOTONIC`.
+/// When a thing got its descriptor, on `CLOCK_MONOTONIC`.
 #[derive(Clone, Copy)]
 pub(super) enum Opened {
     Unknown,
     /// The file is no older.
     NotBefore(u64),
-    /// It comes with its descriptor, and was there by then.
-    By(u64),
+    /// It comes with its descriptor, and was there by `latest`, or as soon as `earliest`.
+    By {
+        earliest: u64,
+        latest: u64,
+    },
+}
+
+impl Opened {
+    /// The kernel's stamps are those of the last tick, and a tick may itself come late.
+    fn around(stamp: u64) -> Self {
+        let tick = clock_getres(ClockId::MonotonicCoarse).tv_nsec;
+        let tick = tick.cast_unsigned();
+        Self::By {
+            earliest: stamp.saturating_sub(tick),
+            latest: stamp + 2 * tick,
+        }
+    }
 }
 
 pub(super) fn describe(thread: Thread, number: i32) -> Option<Described> {
@@ -84,13 +99,13 @@ pub(super) fn describe(thread: Thread, number: i32) -> Option<Described> {
             opened = copy
                 .as_ref()
                 .and_then(connected_by)
-                .map_or(opened, Opened::By);
+                .map_or(opened, Opened::around);
             copy.and_then(|it| socket(&it, file.stx_ino))
                 .unwrap_or((Kind::Connection, "a socket".into()))
         }
         FileType::Fifo if path.starts_with('/') => (Kind::Fifo, format!("FIFO {path}")),
         FileType::Fifo => {
-            opened = Opened::By(monotonic(file.stx_atime).min(monotonic(file.stx_mtime)));
+            opened = Opened::around(monotonic(file.stx_atime).min(monotonic(file.stx_mtime)));
             (Kind::Pipe, format!("pipe {}", file.stx_ino))
         }
         FileType::RegularFile | FileType::Directory if !path.starts_with("/proc/") => {
@@ -128,10 +143,7 @@ fn connected_by(socket: &OwnedFd) -> Option<u64> {
     };
     (result == 0 && getpeername(socket).is_ok()).then_some(())?;
     let age = u64::from(info.tcpi_last_data_sent.max(info.tcpi_last_data_recv)) * 1_000_000;
-    let tick = clock_getres(ClockId::MonotonicCoarse)
-        .tv_nsec
-        .cast_unsigned();
-    Some(now.saturating_sub(age + tick))
+    Some(now.saturating_sub(age))
 }
 
 /// Such as `cat (pid 41)`.

@@ -61,8 +61,12 @@ impl Reuse {
         let first_seen = *seen.entry((route.number, thing.clone())).or_insert(time);
         match (route.opened, begin) {
             (_, Some(begin)) if first_seen <= begin => Some(thing),
-            (Opened::By(time), Some(begin)) => (time <= begin).then_some(thing),
-            (Opened::NotBefore(time), Some(begin)) if time > begin => None,
+            (Opened::By { latest, .. }, Some(begin)) if latest <= begin => Some(thing),
+            (Opened::By { earliest, .. } | Opened::NotBefore(earliest), Some(begin))
+                if earliest > begin =>
+            {
+                None
+            }
             _ => {
                 let what = route.number.map_or("descriptors", |_| "a descriptor");
                 let name = format!("{what}, now {}", thing.name);

@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/file.h>
@@ -217,18 +218,19 @@ static int old_fifo(void)
 }
 
 /*
- * Two threads read a thing each, and the second's descriptor at once goes to a third thing of that
+ * Two threads read a thing each, and the second's descriptor soon goes to a third thing of that
  * kind. It prints the names of all three.
  */
-static void swapped(int (*make)(void))
+static void swapped(int (*make)(void), int microseconds)
 {
 	long fds[] = { make(), 0 };
 	pthread_t thread;
 
 	fds[1] = make();
+	usleep(50000);
 	for (int i = 0; i < 2; i++)
 		pthread_create(&thread, NULL, read_from, (void *)fds[i]);
-	usleep(40000);
+	usleep(microseconds);
 	dup2(make(), fds[1]);
 	usleep(700000);
 }
@@ -263,8 +265,9 @@ int main(int count, char **words)
 		spike();
 	else if (count == 2 && !strcmp(words[1], "things"))
 		things();
-	else if (count == 3 && !strcmp(words[1], "swapped"))
-		swapped(*words[2] == 't' ? connection : *words[2] == 'p' ? new_pipe : old_fifo);
+	else if (count == 4 && !strcmp(words[1], "swapped"))
+		swapped(*words[2] == 't' ? connection : *words[2] == 'p' ? new_pipe : old_fifo,
+			atoi(words[3]));
 	else if (count == 3 && !strcmp(words[1], "turns"))
 		turns(strcmp(words[2], "flock") ? with_fcntl : with_flock, words[2]);
 	else
