@@ -66,6 +66,7 @@ pub(super) fn judge(places: &[Place], replay: &Replay) -> Vec<bool> {
     }
     let mut shapes = Shapes::new(replay);
     let mut waits = shallowest_waits(places, &mut shapes);
+    show_rival_waits(places, &mut waits);
     let is_settled = |(wait, place): (&Option<(Kin, Shape)>, &Place)| {
         wait.is_none_or(|(_, shape)| place.purpose == Purpose::Arrival || shape.call.is_none())
     };
@@ -102,6 +103,26 @@ fn shallowest_waits<'a>(
     sleeps
 }
 
+/// If a thread's first function waits for events at several lines, any of them may be in a job.
+fn show_rival_waits(places: &[Place], waits: &mut [Option<(Kin, Shape)>]) {
+    let own_line = |shape: &Shape, place: &Place| {
+        let is_own = place.purpose == Purpose::Event && shape.call.is_none();
+        shape.line.filter(|_| is_own)
+    };
+    let mut lines = FxHashMap::<Kin, FxHashSet<FrameId>>::default();
+    for (wait, place) in waits.iter().zip(places) {
+        if let Some((kin, shape)) = wait {
+            lines
+                .entry(*kin)
+                .or_default()
+                .extend(own_line(shape, place));
+        }
+    }
+    for (wait, place) in waits.iter_mut().zip(places) {
+        wait.take_if(|(kin, shape)| own_line(shape, place).is_some() && lines[&*kin].len() > 1);
+    }
+}
+
 /// A sample that falls into a thread's start or end by chance must not decide for all its time.
 fn shallowest(times: &BTreeMap<usize, u64>) -> usize {
     const MOMENT: u64 = 100_000_000;
@@ -128,6 +149,8 @@ struct Shape {
     /// The outermost that is no dependency's, and the one that it has called.
     caller: Option<FrameId>,
     call: Option<FrameId>,
+    /// Where in `caller` it is.
+    line: Option<FrameId>,
     in_main_crate: bool,
     /// Whether it has reached Rust's start-up code, which a `main` of the compiler's calls.
     is_past_main: bool,
@@ -174,10 +197,12 @@ impl Shape {
         let frames = &replay.stacks.frames;
         let frame = &frames[id];
         let function = frame.role.is_the_programs().then(|| frames.function(id));
+        let caller = function.filter(|_| !frame.is_in_a_dependency());
         Self {
             depth: function.is_some().into(),
             first: function,
-            caller: function.filter(|_| !frame.is_in_a_dependency()),
+            caller,
+            line: caller.and(Some(id)),
             in_main_crate: frame.is_in_main_crate(),
             is_past_main: frame.name.starts_with("std::rt::lang_start"),
             is_generated: frame.is_generated(),
@@ -192,6 +217,7 @@ impl Shape {
             first: frame.first.or(self.first),
             caller: caller.or(self.caller),
             call: caller.map_or(self.call, |_| self.caller),
+            line: caller.and(frame.line).or(self.line),
             in_main_crate: self.in_main_crate || frame.in_main_crate,
             is_past_main: self.is_past_main || frame.is_past_main,
             is_generated: self.is_generated || frame.is_generated,

@@ -86,6 +86,18 @@ fn a_pool_that_is_never_idle_shows_its_wait_inside_the_work() {
 }
 
 #[test]
+fn a_loop_that_waits_at_two_places_may_be_in_a_job_at_either() {
+    for (second, is_left_out) in [("loop", true), ("loop+1", false)] {
+        let mut recording = server();
+        let worker = recording.thread(2, "pool");
+        recording.spend(worker, 0..300, Sleep, "loop pthread_cond_wait");
+        let stack = format!("{second} pthread_cond_wait");
+        recording.spend(worker, 300..1000, Sleep, &stack);
+        assert_eq!(left_out(&recording).is_some(), is_left_out, "{second}");
+    }
+}
+
+#[test]
 fn a_wait_in_a_call_beside_the_work_is_for_work() {
     let mut recording = server();
     let worker = recording.thread(2, "pool");

@@ -177,7 +177,10 @@ impl Recording {
         let user = user
             .strip_prefix("… ")
             .map_or(format!("_start {user}"), str::to_owned);
-        let mut frames = user.rsplit(' ').map(|name| self.addresses[name]);
+        let mut frames = user.rsplit(' ').map(|name| match name.strip_suffix("+1") {
+            Some(name) => self.addresses[name] + CALL_SIZE,
+            None => self.addresses[name],
+        });
         let mut registers = [0; 20];
         (registers[7], registers[8]) = (0x7000_0000, frames.next().unwrap());
         if user.contains("pthread_") {

@@ -32,6 +32,13 @@ FUNCTION(_ZN11application7storage5TableIlE6insertEv)
 FUNCTION(flock)
 FUNCTION(fcntl)
 
+/* `loop+1` is its second call. */
+void loop(void)
+{
+	_start();
+	_start();
+}
+
 __asm__(".text\n"
 	".type _start, @function\n"
 	".globl _start\n"
