@@ -131,8 +131,8 @@ impl Unpacker {
         Ok(())
     }
 
-    /// Puts the next record in `record`, if all of it is here.
-    pub(super) fn next_record(&mut self, record: &mut Vec<u8>) -> Result<bool> {
+    /// Appends the next record to `records`, if all of it is here.
+    pub(super) fn next_record(&mut self, records: &mut Vec<u8>) -> Result<bool> {
         let rest = &self.unpacked[self.used..];
         let Some(header) = rest.first_chunk().copied().map(u64::from_le_bytes) else {
             return Ok(false);
@@ -149,7 +149,7 @@ impl Unpacker {
         let Some(bytes) = rest.get(..size) else {
             return Ok(false);
         };
-        bytes.clone_into(record);
+        records.extend_from_slice(bytes);
         self.used += size;
         Ok(true)
     }
@@ -205,6 +205,7 @@ impl Bundle {
             unpacker.add(&block.bytes()[8..])?;
             while unpacker.next_record(&mut record)? {
                 take(RawRecord::new(&record)?)?;
+                record.clear();
             }
             rest = after;
         }

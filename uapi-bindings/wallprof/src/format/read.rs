@@ -76,11 +76,13 @@ impl<R: Read + Seek> Reader<R> {
         })
     }
 
-    /// Puts the next whole kernel record in `record`, and returns its place in the file.
-    pub(crate) fn next_record(&mut self, record: &mut Vec<u8>) -> Result<Option<u64>> {
+    /// Appends the next whole kernel record to `records`, and returns its place in the file.
+    pub(crate) fn next_record(&mut self, records: &mut Vec<u8>) -> Result<Option<u64>> {
+        let start = records.len();
         loop {
+            records.truncate(start);
             let packed_at = self.packed_at;
-            if (self.unpacker.next_record(record)).with_context(|| corrupt_record(packed_at))? {
+            if (self.unpacker.next_record(records)).with_context(|| corrupt_record(packed_at))? {
                 return Ok(Some(packed_at));
             }
             let at = self.offset;
@@ -100,7 +102,8 @@ impl<R: Read + Seek> Reader<R> {
             if cut_short || size < 8 || !size.is_multiple_of(8) && kind != RECORD_COMPRESSED {
                 bail!("{}: it claims {size} bytes", corrupt_record(at));
             }
-            record.resize(size as usize, 0);
+            records.resize(start + size as usize, 0);
+            let record = &mut records[start..];
             record[..8].copy_from_slice(&header.to_le_bytes());
             self.input.read_exact(&mut record[8..])?;
             self.offset += size;

@@ -94,7 +94,7 @@ fn read(bytes: &[u8]) -> anyhow::Result<(Vec<Vec<u8>>, Option<Summary>)> {
     let mut records = Vec::new();
     let mut record = Vec::new();
     while reader.next_record(&mut record)?.is_some() {
-        records.push(record.clone());
+        records.push(std::mem::take(&mut record));
     }
     Ok((records, reader.summary))
 }

@@ -2,6 +2,7 @@
 //!
 //! A kind of file is a module with an `open` that returns its [`Contents`].
 
+mod ahead;
 mod own;
 mod source;
 mod stock;
@@ -110,6 +111,7 @@ impl Recording {
         }
     }
 
+    /// `buffer` must be the same one each time.
     pub(crate) fn next_entry<'a>(&mut self, buffer: &'a mut Vec<u8>) -> Result<Option<Entry<'a>>> {
         let next = self.records.next(buffer);
         let entry = next.with_context(|| self.source.name())?;

@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use perfclock::record::RawRecord;
 use perfclock::{Attr, Parser, Record, Sample};
 
+use super::ahead::ReadAhead;
 use super::view::View;
 use super::{Charge, Contents, Entry, Records, period, position};
 use crate::format::{Reader, corrupt_record};
@@ -12,7 +13,7 @@ const TRUNCATED: &str = "is truncated; showing the records that are whole, witho
                          kernel and JIT functions, or the waits that had not been reported yet";
 
 struct Own {
-    reader: Reader<View>,
+    records: ReadAhead,
     parser: Parser,
     period: u64,
 }
@@ -29,7 +30,7 @@ pub(super) fn open(file: View) -> Result<Contents> {
         warnings: Vec::from_iter(summary.is_none().then(|| TRUNCATED.into())),
         summary: summary.unwrap_or_default(),
         records: Box::new(Own {
-            reader,
+            records: ReadAhead::start(reader)?,
             parser,
             period,
         }),
@@ -38,10 +39,10 @@ pub(super) fn open(file: View) -> Result<Contents> {
 
 impl Records for Own {
     fn next<'a>(&mut self, buffer: &'a mut Vec<u8>) -> Result<Option<Entry<'a>>> {
-        let Some(at) = self.reader.next_record(buffer)? else {
+        let Some((record, at)) = self.records.next(buffer)? else {
             return Ok(None);
         };
-        let entry = self.parse(buffer).with_context(|| corrupt_record(at))?;
+        let entry = self.parse(record).with_context(|| corrupt_record(at))?;
         Ok(Some(entry))
     }
 }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
@@ -50,8 +50,8 @@ impl Source {
         name(&self.path)
     }
 
-    pub(super) fn file(&self) -> Rc<File> {
-        Rc::clone(&self.view.file)
+    pub(super) fn file(&self) -> Arc<File> {
+        Arc::clone(&self.view.file)
     }
 
     pub(super) fn modified(&self) -> Option<SystemTime> {

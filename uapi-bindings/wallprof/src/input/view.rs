@@ -3,18 +3,18 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
-use std::rc::Rc;
+use std::sync::Arc;
 
 #[derive(Clone)]
 pub(super) struct View {
-    pub(super) file: Rc<File>,
+    pub(super) file: Arc<File>,
     position: u64,
 }
 
 impl From<File> for View {
     fn from(file: File) -> Self {
         Self {
-            file: Rc::new(file),
+            file: Arc::new(file),
             position: 0,
         }
     }

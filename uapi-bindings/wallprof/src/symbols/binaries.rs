@@ -9,6 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Result, anyhow, ensure};
@@ -26,7 +27,7 @@ pub(super) struct Binaries {
     arch: Arch,
     vdso: Bytes,
     fingerprints: BTreeMap<String, Fingerprint>,
-    kept: Option<(Vec<KeptBinary>, Rc<File>)>,
+    kept: Option<(Vec<KeptBinary>, Arc<File>)>,
     ended: Option<SystemTime>,
     search: Rc<Search>,
     ids: FxHashMap<(Rc<Path>, Vec<u8>), BinaryId>,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
@@ -20,7 +20,7 @@ pub(crate) struct Recorded {
     /// Of the binaries that have no build id, by path.
     pub(crate) fingerprints: BTreeMap<String, Fingerprint>,
     /// The binaries that are in the recording, and its file.
-    pub(crate) kept: Option<(Vec<KeptBinary>, Rc<File>)>,
+    pub(crate) kept: Option<(Vec<KeptBinary>, Arc<File>)>,
     /// A binary with neither a build id nor a fingerprint is trusted only if it is older.
     pub(crate) ended: Option<SystemTime>,
 }
