@@ -97,8 +97,11 @@ fn shallowest_waits<'a>(
     }
     let shallowest = FxHashMap::from_iter(times.iter().map(|(kin, it)| (kin, shallowest(it))));
     for (sleep, place) in sleeps.iter_mut().zip(places) {
-        let may_be_idle = matches!(place.purpose, Purpose::Arrival | Purpose::Event);
-        sleep.take_if(|(kin, shape)| !may_be_idle || !is_near(shape.depth, shallowest[&*kin]));
+        sleep.take_if(|(kin, shape)| {
+            let is_for_room = place.purpose == Purpose::Event && shape.hands_on;
+            let may_be_idle = matches!(place.purpose, Purpose::Arrival | Purpose::Event);
+            !may_be_idle || is_for_room || !is_near(shape.depth, shallowest[&*kin])
+        });
     }
     sleeps
 }
@@ -152,6 +155,8 @@ struct Shape {
     /// Where in `caller` it is.
     line: Option<FrameId>,
     in_main_crate: bool,
+    /// Whether it may wait for room in a full queue.
+    hands_on: bool,
     /// Whether it has reached Rust's start-up code, which a `main` of the compiler's calls.
     is_past_main: bool,
     /// Whether any frame is of generated code, and the native one that entered that.
@@ -204,6 +209,7 @@ impl Shape {
             caller,
             line: caller.and(Some(id)),
             in_main_crate: frame.is_in_main_crate(),
+            hands_on: !frame.kernel && frame.hands_on(),
             is_past_main: frame.name.starts_with("std::rt::lang_start"),
             is_generated: frame.is_generated(),
             ..Self::default()
@@ -219,6 +225,7 @@ impl Shape {
             call: caller.map_or(self.call, |_| self.caller),
             line: caller.and(frame.line).or(self.line),
             in_main_crate: self.in_main_crate || frame.in_main_crate,
+            hands_on: self.hands_on || frame.hands_on,
             is_past_main: self.is_past_main || frame.is_past_main,
             is_generated: self.is_generated || frame.is_generated,
             runtime: match frame.is_generated {

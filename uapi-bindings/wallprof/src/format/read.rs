@@ -59,7 +59,9 @@ impl<R: Read + Seek> Reader<R> {
                     "the header is corrupt: it lists no summary"
                 );
                 input.seek(SeekFrom::Start(offset.min(length)))?;
-                unless_cut_short(read_summary(&mut input, length))?
+                unless_cut_short(read_summary(&mut input, length)).with_context(|| {
+                    format!("the summary is corrupt (`head -c {offset}` saves the records)")
+                })?
             }
             None => read_v1_summary(&mut input, data_end, features, length)?,
         };
@@ -162,8 +164,7 @@ fn read_front(input: &mut impl Read) -> Result<Front> {
 }
 
 fn read_summary(input: &mut (impl Read + Seek), length: u64) -> Result<Summary> {
-    let mut summary: Summary =
-        serde_json::from_slice(&read_blob(input)?).context("the summary is corrupt")?;
+    let mut summary: Summary = serde_json::from_slice(&read_blob(input)?)?;
     for _ in 0..read_word(input)? {
         summary.jit.push(JitFile {
             pid: read_word(input)? as u32,

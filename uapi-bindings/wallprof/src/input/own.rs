@@ -10,7 +10,8 @@ use super::{Charge, Contents, Entry, Records, period, position};
 use crate::format::{Reader, corrupt_record};
 
 const TRUNCATED: &str = "is truncated; showing the records that are whole, without the names of \
-                         kernel and JIT functions, or the waits that had not been reported yet";
+                         kernel and JIT functions, files and peers, or the waits that had not been \
+                         reported yet";
 
 struct Own {
     records: ReadAhead,

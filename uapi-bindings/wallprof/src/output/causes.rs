@@ -1,5 +1,6 @@
 //! The causes on a critical path, in sentences.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 
 use anyhow::Result;
@@ -55,7 +56,14 @@ pub(super) fn write(
 pub(super) fn sentence(cause: &Cause, replay: &Replay) -> String {
     let subject = match Vec::from_iter(&cause.threads)[..] {
         [&thread] => name(thread, &cause.route, replay),
-        ref all => format!("{} ({} threads)", replay.tasks[*all[0]].name, all.len()),
+        ref all => {
+            let pids = BTreeSet::from_iter(all.iter().map(|&&it| replay.tasks[it].pid));
+            let noun = match pids.len() == all.len() {
+                true => "processes",
+                false => "threads",
+            };
+            format!("{} ({} {noun})", replay.tasks[*all[0]].name, all.len())
+        }
     };
     let remark = cause.remark.unwrap_or_default();
     let predicate = match (cause.end, cause.state) {
@@ -70,6 +78,7 @@ pub(super) fn sentence(cause: &Cause, replay: &Replay) -> String {
         (End::Wait(Ending::Hidden), _) => {
             "waits for a process that is not recorded; recording as root names it".into()
         }
+        (End::Wait(Ending::Ongoing), State::Sleep) => "still waits as the recording ends".into(),
         (_, State::Iowait) => format!("waits for a disk ({remark})"),
         _ => format!("waits ({remark})"),
     };

@@ -90,6 +90,13 @@ impl Frame {
         )
     }
 
+    /// Whether its name says that it hands something on, as `Queue::push` and `send_timeout` do.
+    pub(crate) fn hands_on(&self) -> bool {
+        const VERBS: [&str; 6] = ["send", "put", "push", "enqueue", "offer", "submit"];
+        let mut words = self.name.split(|c: char| !c.is_ascii_alphanumeric());
+        words.any(|word| VERBS.contains(&word))
+    }
+
     /// Whether a runtime made its code, with a name or without.
     pub(crate) fn is_generated(&self) -> bool {
         (self.binary.as_ref()).map_or(self.role <= Role::Support, |path| path.starts_with("//"))

@@ -125,11 +125,13 @@ fn when_in_doubt_a_wait_is_shown() {
         "serve nanosleep",
         "serve pthread_mutex_lock",
         "serve epoll_wait",
+        "serve queue_push pthread_cond_wait",
         "… serve pthread_cond_wait",
     ] {
         let mut recording = server();
         let other = recording.thread(2, "other");
-        recording.spend(other, 0..1000, Sleep, stack);
+        recording.spend(other, 0..50, Running, "serve compress");
+        recording.spend(other, 50..1000, Sleep, stack);
         assert!(!recording.run("report").0.contains("Left out"), "{stack}");
     }
 }

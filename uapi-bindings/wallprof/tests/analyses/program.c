@@ -39,6 +39,8 @@ void loop(void)
 	_start();
 }
 
+FUNCTION(queue_push)
+
 __asm__(".text\n"
 	".type _start, @function\n"
 	".globl _start\n"

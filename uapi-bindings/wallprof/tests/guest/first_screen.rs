@@ -15,11 +15,11 @@ fn a_wait_is_not_said_to_be_on_the_like_thing_that_got_its_descriptor(kernel: Ke
         kernel,
         &with_planted(&format!("swapped-{}", kernel as u8)),
         "mkfifo fifo-1 fifo-2 fifo-3
-         for kind in tcp pipe fifo; do
-             wallprof record -o $kind -- planted swapped $kind 40000 >$kind.names
+         for kind in tcp-new pipe-new fifo-new tcp-older pipe-older; do
+             wallprof record -o $kind -- planted swapped $kind ${kind#*-} >$kind.names
          done",
     );
-    for kind in ["tcp", "pipe", "fifo"] {
+    for kind in ["tcp-new", "pipe-new", "fifo-new", "tcp-older", "pipe-older"] {
         let report = files.host(WALLPROF, &format!("report --full {kind}")).1;
         let names = files.text(&format!("{kind}.names"));
         let [kept, _, innocent] = Vec::from_iter(names.lines())[..] else {
@@ -27,28 +27,8 @@ fn a_wait_is_not_said_to_be_on_the_like_thing_that_got_its_descriptor(kernel: Ke
         };
         assert_has(&report, kept);
         // Nothing tells when a FIFO was opened, so the most that is true is what it is now.
-        let is_dated = kind != "fifo";
-        assert_eq!(report.contains("now "), !is_dated, "{report}");
-        let claims = report.replace(&format!("a descriptor, now {innocent}"), "");
-        assert!(!claims.contains(innocent), "{report}");
-    }
-}
-
-/// The kernel dates both only to a tick. In real time, the reader might not be waiting yet.
-#[test]
-#[ignore = "boots a guest"]
-fn a_thing_that_got_the_descriptor_within_a_tick_is_not_claimed_either() {
-    let files = record(
-        &with_planted("swapped-soon"),
-        "for kind in tcp pipe; do
-             wallprof record -o $kind -- planted swapped $kind 500 >$kind.names
-         done",
-    );
-    for kind in ["tcp", "pipe"] {
-        let report = files.host(WALLPROF, &format!("report --full {kind}")).1;
-        let names = files.text(&format!("{kind}.names"));
-        let innocent = names.lines().nth(2).unwrap();
-        assert_has(&report, names.lines().next().unwrap());
+        let is_younger = kind.ends_with("new") && kind != "fifo-new";
+        assert_eq!(report.contains(innocent), !is_younger, "{report}");
         let claims = report.replace(&format!("a descriptor, now {innocent}"), "");
         assert!(!claims.contains(innocent), "{report}");
     }

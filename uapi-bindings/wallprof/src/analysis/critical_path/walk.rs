@@ -68,7 +68,7 @@ impl<'a> Walk<'a> {
                 thread: last.stretch.thread,
                 state: last.stretch.state,
                 end: why,
-                subject: last.stretch.wait.subject,
+                subject: (last.stretch.wait.subject).filter(|_| last.stretch.state.is_blocked()),
                 stack,
                 route: last.route,
             };

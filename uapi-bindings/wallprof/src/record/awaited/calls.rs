@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use perfclock::record::Thread;
 
-use super::descriptors::{self, Described, Kind, Opened};
+use super::descriptors::{self, Described, Kind};
 use crate::arch::Arch;
 use crate::format::Thing;
 use crate::machine::thread::{self, memory};
@@ -67,7 +67,7 @@ pub(super) struct Sighting {
 pub(super) struct Route {
     /// `None` for several.
     pub(super) number: Option<i32>,
-    pub(super) opened: Opened,
+    pub(super) not_before: Option<u64>,
 }
 
 pub(super) fn awaited_by(thread: Thread) -> Option<Sighting> {
@@ -101,7 +101,7 @@ pub(super) fn awaited_by(thread: Thread) -> Option<Sighting> {
         Shape::Epoll => Some(Sighting {
             route: Some(Route {
                 number: Some(first),
-                opened: Opened::Unknown,
+                not_before: None,
             }),
             ..members(thread, registered(thread, first)?)?
         }),
@@ -161,7 +161,7 @@ fn set(mut known: Vec<Described>, count: usize) -> Option<Sighting> {
         },
         route: Some(Route {
             number: only.map(|it| it.number),
-            opened: only.map_or(Opened::Unknown, |it| it.opened),
+            not_before: only.and_then(|it| it.not_before),
         }),
     })
 }

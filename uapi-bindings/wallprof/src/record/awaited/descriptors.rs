@@ -44,32 +44,9 @@ pub(super) struct Described {
     pub(super) name: String,
     pub(super) number: i32,
     pub(super) inode: u64,
-    pub(super) opened: Opened,
-}
-
-/// When a thing got its descriptor, on `CLOCK_MONOTONIC`.
-#[derive(Clone, Copy)]
-pub(super) enum Opened {
-    Unknown,
-    /// The file is no older.
-    NotBefore(u64),
-    /// It comes with its descriptor, and was there by `latest`, or as soon as `earliest`.
-    By {
-        earliest: u64,
-        latest: u64,
-    },
-}
-
-impl Opened {
-    /// The kernel's stamps are those of the last tick, and a tick may itself come late.
-    fn around(stamp: u64) -> Self {
-        let tick = clock_getres(ClockId::MonotonicCoarse).tv_nsec;
-        let tick = tick.cast_unsigned();
-        Self::By {
-            earliest: stamp.saturating_sub(tick),
-            latest: stamp + 2 * tick,
-        }
-    }
+    /// A wait that began before then is taken to be for another thing. Its age proves no more, since
+    /// `dup2` and `accept` give a descriptor to an old one.
+    pub(super) not_before: Option<u64>,
 }
 
 pub(super) fn describe(thread: Thread, number: i32) -> Option<Described> {
@@ -84,10 +61,7 @@ pub(super) fn describe(thread: Thread, number: i32) -> Option<Described> {
         | StatxFlags::BTIME;
     let file = statx(CWD, &link, AtFlags::STATX_DONT_SYNC, wanted).ok()?;
     let has_birth = file.stx_mask & StatxFlags::BTIME.bits() != 0;
-    let mut opened = match has_birth {
-        true => Opened::NotBefore(monotonic(file.stx_btime)),
-        false => Opened::Unknown,
-    };
+    let mut not_before = has_birth.then(|| monotonic(file.stx_btime));
     let (kind, name) = match FileType::from_raw_mode(file.stx_mode.into()) {
         _ if path.starts_with("anon_inode:") => {
             let name = path["anon_inode:".len()..].trim_matches(['[', ']']);
@@ -96,16 +70,13 @@ pub(super) fn describe(thread: Thread, number: i32) -> Option<Described> {
         FileType::Socket => {
             let is_it = |it: &OwnedFd| fstat(it).is_ok_and(|it| it.st_ino == file.stx_ino);
             let copy = borrow(thread, number).filter(is_it);
-            opened = copy
-                .as_ref()
-                .and_then(connected_by)
-                .map_or(opened, Opened::around);
+            not_before = copy.as_ref().and_then(connected_by).or(not_before);
             copy.and_then(|it| socket(&it, file.stx_ino))
                 .unwrap_or((Kind::Connection, "a socket".into()))
         }
         FileType::Fifo if path.starts_with('/') => (Kind::Fifo, format!("FIFO {path}")),
         FileType::Fifo => {
-            opened = Opened::around(monotonic(file.stx_atime).min(monotonic(file.stx_mtime)));
+            not_before = Some(monotonic(file.stx_atime).min(monotonic(file.stx_mtime)));
             (Kind::Pipe, format!("pipe {}", file.stx_ino))
         }
         FileType::RegularFile | FileType::Directory if !path.starts_with("/proc/") => {
@@ -118,7 +89,7 @@ pub(super) fn describe(thread: Thread, number: i32) -> Option<Described> {
         name,
         number,
         inode: file.stx_ino,
-        opened,
+        not_before,
     })
 }
 
@@ -143,7 +114,8 @@ fn connected_by(socket: &OwnedFd) -> Option<u64> {
     };
     (result == 0 && getpeername(socket).is_ok()).then_some(())?;
     let age = u64::from(info.tcpi_last_data_sent.max(info.tcpi_last_data_recv)) * 1_000_000;
-    Some(now.saturating_sub(age))
+    let tick = clock_getres(ClockId::MonotonicCoarse).tv_nsec;
+    Some(now.saturating_sub(age + tick.cast_unsigned()))
 }
 
 /// Such as `cat (pid 41)`.

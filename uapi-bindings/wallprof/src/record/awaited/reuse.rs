@@ -8,7 +8,6 @@ use perfclock::record::Thread;
 use rustc_hash::FxHashMap;
 
 use super::calls::Sighting;
-use super::descriptors::Opened;
 use crate::format::Thing;
 use crate::record::relevant::Relevant;
 
@@ -59,14 +58,9 @@ impl Reuse {
             return Some(thing);
         };
         let first_seen = *seen.entry((route.number, thing.clone())).or_insert(time);
-        match (route.opened, begin) {
-            (_, Some(begin)) if first_seen <= begin => Some(thing),
-            (Opened::By { latest, .. }, Some(begin)) if latest <= begin => Some(thing),
-            (Opened::By { earliest, .. } | Opened::NotBefore(earliest), Some(begin))
-                if earliest > begin =>
-            {
-                None
-            }
+        match begin {
+            Some(begin) if first_seen <= begin => Some(thing),
+            Some(begin) if route.not_before > Some(begin) => None,
             _ => {
                 let what = route.number.map_or("descriptors", |_| "a descriptor");
                 let name = format!("{what}, now {}", thing.name);

@@ -6,7 +6,6 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/file.h>
@@ -219,19 +218,22 @@ static int old_fifo(void)
 
 /*
  * Two threads read a thing each, and the second's descriptor soon goes to a third thing of that
- * kind. It prints the names of all three.
+ * kind, which is new or is older than the waits. It prints the names of all three.
  */
-static void swapped(int (*make)(void), int microseconds)
+static void swapped(int (*make)(void), int is_older)
 {
 	long fds[] = { make(), 0 };
+	int third = -1;
 	pthread_t thread;
 
 	fds[1] = make();
+	if (is_older)
+		third = make();
 	usleep(50000);
 	for (int i = 0; i < 2; i++)
 		pthread_create(&thread, NULL, read_from, (void *)fds[i]);
-	usleep(microseconds);
-	dup2(make(), fds[1]);
+	usleep(40000);
+	dup2(is_older ? third : make(), fds[1]);
 	usleep(700000);
 }
 
@@ -267,7 +269,7 @@ int main(int count, char **words)
 		things();
 	else if (count == 4 && !strcmp(words[1], "swapped"))
 		swapped(*words[2] == 't' ? connection : *words[2] == 'p' ? new_pipe : old_fifo,
-			atoi(words[3]));
+			!strcmp(words[3], "older"));
 	else if (count == 3 && !strcmp(words[1], "turns"))
 		turns(strcmp(words[2], "flock") ? with_fcntl : with_flock, words[2]);
 	else
