@@ -2,31 +2,31 @@
 
 mod flags;
 mod host_files;
+mod machine;
+mod manuals;
 mod project;
 mod series;
 
 use std::{
     env,
     ffi::OsString,
-    fs,
-    io::{self, Write},
     path::{Path, PathBuf},
     process::ExitCode,
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::Result;
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
 use flags::{
     BuildFlags, ReportFlags, SeedFlag, SuiteFlags, TargetFlags, UserTestFlags, one_of, parse_size,
 };
 use perfclock_qemu::Arch;
-use project::Project;
+use project::{Invocation, test_each, with_the_project};
 
 use crate::{
     commands::{
         self, Goal, bench, clean, doctor,
         each_step::{self, Steps},
-        matrix, mutants, set_up, targets,
+        mutants, set_up, targets,
     },
     exit::{self, Exit},
     host::interrupt,
@@ -248,65 +248,6 @@ fn parse(matches: &ArgMatches) -> Cli {
     Cli::from_arg_matches(matches).unwrap_or_else(|error| error.exit())
 }
 
-/// A whole command line, for one kernel.
-struct Invocation {
-    /// Its name in `perfclock.toml`, if it has one.
-    kernel: String,
-    matches: ArgMatches,
-    rerun: Rerun,
-}
-
-/// The command line with the flags of `perfclock.toml`, once for each kernel that is meant.
-fn with_the_project(typed: &ArgMatches) -> Result<Vec<Invocation>> {
-    let cli = Cli::command();
-    let (verb, flags) = typed.subcommand().expect("a command is required");
-    let invocation = |kernel: Option<&str>, matches| Invocation {
-        kernel: kernel.unwrap_or_default().into(),
-        matches,
-        rerun: flags::rerun((verb == "test").then_some(flags), kernel),
-    };
-    if !cli.find_subcommand(verb).is_some_and(project::applies_to) {
-        return Ok(vec![invocation(None, typed.clone())]);
-    }
-    let Some(project) = Project::find()? else {
-        ensure!(
-            !flags.contains_id("kernel"),
-            "--kernel names a table of perfclock.toml, and there is none here or above"
-        );
-        return Ok(vec![invocation(None, typed.clone())]);
-    };
-    progress::info(format_args!("Using {}", project.path.display()));
-    let with_flags = |kernel| {
-        let mut words: Vec<_> = env::args_os().collect();
-        let after_verb = words
-            .iter()
-            .skip(1)
-            .take_while(|word| *word != verb)
-            .count()
-            + 2;
-        let added = project.flags(&cli, (verb, flags), kernel)?;
-        words.splice(after_verb..after_verb, added.into_iter().map(Into::into));
-        let matches = cli.clone().try_get_matches_from(words).map_err(|error| {
-            let text = error.to_string();
-            anyhow!(
-                "{}",
-                text.trim_start_matches("error: ")
-                    .split("\n\n")
-                    .next()
-                    .unwrap_or_default()
-            )
-        })?;
-        Ok(invocation(kernel, matches))
-    };
-    let all = project
-        .chosen(flags)
-        .and_then(|names| match names.is_empty() {
-            true => Ok(vec![with_flags(None)?]),
-            false => names.into_iter().map(Some).map(with_flags).collect(),
-        });
-    all.with_context(|| format!("cannot use {}", project.path.display()))
-}
-
 /// First installs what the command needs, if asked to.
 fn prepare(matches: &ArgMatches) -> Result<Command> {
     let (cli, (_, own)) = (
@@ -318,48 +259,6 @@ fn prepare(matches: &ArgMatches) -> Result<Command> {
         set_up::install(&parse(matches).command.needs(own).unwrap_or_default())?;
     }
     Ok(cli.command)
-}
-
-fn test_each(invocations: Vec<Invocation>) -> Result<Exit> {
-    let mut columns = Vec::new();
-    for Invocation {
-        kernel,
-        matches,
-        rerun,
-    } in invocations
-    {
-        let Command::Test {
-            list: false,
-            fail_fast,
-            steps:
-                StepFlags {
-                    each_patch: false,
-                    each_commit: None,
-                },
-            suite,
-            target,
-            reports,
-        } = prepare(&matches)?
-        else {
-            bail!("only a plain `test` takes several kernels; give one --kernel");
-        };
-        ensure!(
-            Outputs::from(reports) == Outputs::default(),
-            "a report is of one kernel; run `test` for each --kernel, with a file for each"
-        );
-        columns.push(matrix::Column {
-            target: target
-                .resolve()
-                .with_context(|| format!("for the kernel {kernel}"))?,
-            name: kernel,
-            options: Options {
-                fail_fast,
-                ..suite.options(None)
-            },
-            rerun,
-        });
-    }
-    matrix::run(columns)
 }
 
 impl Command {
@@ -469,8 +368,8 @@ impl Command {
                 bench::run(&target, &baseline, &tables)
             }
             Self::Attach { guest, command } => run_command::attach::run(guest.as_deref(), &command),
-            Self::Completions { shell } => completions(shell),
-            Self::Man { dir } => man_pages(&dir),
+            Self::Completions { shell } => manuals::completions(shell),
+            Self::Man { dir } => manuals::man_pages(&dir),
             Self::Build {
                 headers,
                 tarball,
@@ -524,19 +423,4 @@ impl PairFlags {
         let baseline = target.build.baseline(self.unpatched_image)?;
         Ok((target, baseline))
     }
-}
-
-fn completions(shell: clap_complete::Shell) -> Result<Exit> {
-    // The generator panics if it cannot write, so it gets a buffer.
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "perfclock-harness", &mut script);
-    io::stdout().write_all(&script)?;
-    Ok(Exit::PASSED)
-}
-
-fn man_pages(dir: &Path) -> Result<Exit> {
-    fs::create_dir_all(dir)
-        .and_then(|()| clap_mangen::generate_to(Cli::command(), dir))
-        .with_context(|| format!("cannot write to the directory {}", dir.display()))?;
-    Ok(Exit::PASSED)
 }
