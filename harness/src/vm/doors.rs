@@ -13,7 +13,10 @@ use std::{
     },
     path::PathBuf,
     process,
-    sync::atomic::{AtomicU32, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
     thread::{self, JoinHandle},
 };
 
@@ -102,7 +105,7 @@ pub(super) struct Doors {
     tunnels: Tunnels,
     requests: Requests,
     keepers: Vec<(OwnedFd, JoinHandle<()>)>,
-    listing: Option<(Registry, String, File, interrupt::Guard)>,
+    listing: Option<(Arc<Registry>, String, File, interrupt::Guard)>,
 }
 
 fn next_number() -> u32 {
@@ -141,11 +144,11 @@ impl Doors {
 
     fn let_visitors_in(&mut self, command: &str) -> Result<()> {
         let (registry, name) = (
-            Registry::open()?,
+            Arc::new(Registry::open()?),
             format!("{}-{}", process::id(), next_number()),
         );
         let (listener, label) = registry.enter(&name, command)?;
-        let (on_signal, own_name) = (Registry::open()?, name.clone());
+        let (on_signal, own_name) = (Arc::clone(&registry), name.clone());
         let guard = interrupt::on_signal(move || on_signal.forget(&own_name));
         self.listing = Some((registry, name, label, guard));
         self.keep(listener, Destination::Visit, |listener| {

@@ -67,14 +67,16 @@ pub(super) fn examine(vm: &mut Vm, arch: Arch, symbols: &Symbols) -> Result<Vec<
 
 fn name_places_in_modules(frames: &mut [Frame], symbols: &Symbols, read: &mut Read) {
     let is_unknown = |frame: &Frame| frame.symbol.is_none() && frame.address >> 63 == 1;
+    let mut modules = None;
     for (depth, frame) in frames
         .iter_mut()
         .enumerate()
         .filter(|(_, it)| is_unknown(it))
     {
         let is_return = u64::from(depth > 0);
+        let modules = modules.get_or_insert_with(|| symbols.loaded_modules(read));
         if let Some((name, offset, source)) =
-            symbols.find_in_modules(frame.address - is_return, read)
+            symbols.find_in_modules(modules, frame.address - is_return)
         {
             (frame.symbol, frame.offset, frame.source) = (Some(name), offset + is_return, source);
         }

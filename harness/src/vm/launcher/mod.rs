@@ -151,6 +151,7 @@ impl<'a> Launcher<'a> {
         warn_of_coarse_timers(session.hello(), shape);
         self.verify_size(session.hello(), shape)?;
         if let Task::Command(command) = &order.task {
+            session.guard_disks();
             session.open_doors(&shell_line(
                 command.argv.iter().map(|word| OsStr::from_bytes(word)),
             ))?;

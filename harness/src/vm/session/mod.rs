@@ -200,8 +200,6 @@ impl<'a> Session<'a> {
     /// Lets `--forward` and `attach` in, until `command` has ended.
     pub(super) fn open_doors(&mut self, command: &str) -> Result<()> {
         let ports = &self.setting.machine.forward;
-        let keeps_a_disk = self.setting.machine.keeps_a_disk();
-        self.syncing = keeps_a_disk.then(|| syncing::Syncing::at_a_signal(self.requests.clone()));
         self.doors = Some(Doors::open(&self.requests, ports, command)?);
         Ok(())
     }

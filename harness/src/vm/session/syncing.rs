@@ -25,7 +25,7 @@ fn warn() {
 
 impl Syncing {
     /// The session's thread goes on reading while a signal is handled.
-    pub(super) fn at_a_signal(requests: Requests) -> Self {
+    fn at_a_signal(requests: Requests) -> Self {
         let (answered, answer) = mpsc::channel();
         let sync = move || {
             requests.send(&Request::Sync);
@@ -45,6 +45,12 @@ impl Syncing {
 }
 
 impl Session<'_> {
+    /// From now on, the disks that are kept get synced if the command is cut short.
+    pub(in crate::vm) fn guard_disks(&mut self) {
+        let keeps_a_disk = self.setting.machine.keeps_a_disk();
+        self.syncing = keeps_a_disk.then(|| Syncing::at_a_signal(self.requests.clone()));
+    }
+
     /// For a guest that still answers.
     pub(super) fn sync_disks(&mut self) -> Result<()> {
         if self.syncing.is_none() {

@@ -9,6 +9,8 @@ use object::{
 
 const MAX_MODULES: usize = 512;
 const NAME_WORDS: usize = 7;
+/// The section with the `struct module`.
+const OWN: &str = ".gnu.linkonce.this_module";
 const PAGE: u64 = 4096;
 /// The state of a module whose init has yet to return.
 const COMING: u32 = 1;
@@ -18,14 +20,19 @@ pub(in crate::vm) type Read<'a> = dyn FnMut(u64, usize) -> Option<Vec<u64>> + 'a
 
 type Elf<'a> = ElfFile64<'a, LittleEndian>;
 
-pub(super) struct Loaded {
+pub(in crate::vm) struct Loaded {
     pub name: String,
-    /// Of its `struct module`.
-    address: u64,
+    file: Vec<u8>,
+    /// Its `struct module`.
+    words: Vec<u64>,
 }
 
-/// `list` is the address of the kernel's `modules`.
-pub(super) fn all(list: u64, read: &mut Read) -> Vec<Loaded> {
+/// `list` is the address of the kernel's `modules`. One that has no `file` is left out.
+pub(super) fn all(
+    list: u64,
+    file: impl Fn(&str) -> Option<Vec<u8>>,
+    read: &mut Read,
+) -> Vec<Loaded> {
     let (mut found, mut link) = (Vec::new(), read(list, 1).map_or(list, |words| words[0]));
     while link != list
         && found.len() < MAX_MODULES
@@ -36,13 +43,16 @@ pub(super) fn all(list: u64, read: &mut Read) -> Vec<Loaded> {
             .take_while(|&byte| byte != 0)
             .map(char::from)
             .collect();
-        found.push(Loaded {
-            name,
-            address: link.wrapping_sub(8),
-        });
+        found.push((name, link.wrapping_sub(8)));
         link = words[0];
     }
-    found
+    let load = |(name, address): (String, u64)| {
+        let file = file(&name)?;
+        let size = Elf::parse(&*file).ok()?.section_by_name(OWN)?.size();
+        let words = read(address, usize::try_from(size / 8).ok()?)?;
+        Some(Loaded { name, file, words })
+    };
+    found.into_iter().filter_map(load).collect()
 }
 
 /// The kernel lays the code sections out in order, those of the init apart from the rest.
@@ -77,10 +87,9 @@ fn function_at(elf: &Elf, layout: &[(SectionIndex, u64)], offset: u64) -> Option
 
 impl Loaded {
     /// The function of this module that holds `address`, and the offset into it.
-    pub(super) fn find(&self, address: u64, file: &[u8], read: &mut Read) -> Option<(String, u64)> {
-        let elf = Elf::parse(file).ok()?;
-        let own = elf.section_by_name(".gnu.linkonce.this_module")?;
-        let words = read(self.address, usize::try_from(own.size() / 8).ok()?)?;
+    pub(super) fn find(&self, address: u64) -> Option<(String, u64)> {
+        let (elf, words) = (Elf::parse(&self.file).ok()?, &self.words);
+        let own = elf.section_by_name(OWN)?;
         let init = layout(&elf, true);
         let init_base = own.relocations().find_map(|(place, relocation)| {
             let RelocationTarget::Symbol(index) = relocation.target() else {

@@ -11,7 +11,7 @@ use std::{
     sync::LazyLock,
 };
 
-pub(super) use loaded::Read;
+pub(super) use loaded::{Loaded, Read};
 use regex_lite::Regex;
 pub(crate) use table::SourceLine;
 pub(super) use table::Table;
@@ -55,20 +55,24 @@ impl Symbols {
         found.unwrap_or_else(|| line.into())
     }
 
+    /// Those that a paused guest has loaded, and whose files are at hand.
+    pub(super) fn loaded_modules(&self, read: &mut Read) -> Vec<Loaded> {
+        let file = |name: &str| fs::read(self.file_of(name)?.0).ok();
+        let list = self.vmlinux.address_of("modules");
+        list.map_or_else(Vec::new, |list| loaded::all(list, file, read))
+    }
+
     /// The function that holds `address`, the offset into it, and the source, if it is in a module.
     pub(super) fn find_in_modules(
         &self,
+        modules: &[Loaded],
         address: u64,
-        read: &mut Read,
     ) -> Option<(String, u64, Vec<SourceLine>)> {
-        loaded::all(self.vmlinux.address_of("modules")?, read)
-            .into_iter()
-            .find_map(|module| {
-                let file = fs::read(self.file_of(&module.name)?.0).ok()?;
-                let (function, offset) = module.find(address, &file, read)?;
-                let source = self.source_in(&module.name, &function, None, offset);
-                Some((function, offset, source))
-            })
+        modules.iter().find_map(|module| {
+            let (function, offset) = module.find(address)?;
+            let source = self.source_in(&module.name, &function, None, offset);
+            Some((function, offset, source))
+        })
     }
 
     fn source_in(
