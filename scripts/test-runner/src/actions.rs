@@ -39,9 +39,9 @@ pub(crate) fn run(attempt: &mut Attempt, targets: &Targets, host: &Host) -> Resu
         Kind::Wallprof => slow_tests(
             attempt,
             "guest",
-            "--skip unpatched --skip ::host --skip real_programs",
+            "--skip unpatched --skip ::host --skip real_programs --skip queueing",
         ),
-        Kind::Programs => slow_tests(attempt, "guest", "real_programs unpatched ::host"),
+        Kind::Programs => slow_tests(attempt, "guest", "real_programs queueing unpatched ::host"),
         Kind::Install => slow_tests(attempt, "boot", "install::"),
         Kind::Stock => slow_tests(attempt, "boot", "stock::"),
         Kind::Workbench => slow_tests(attempt, "boot", "workbench:: selftests::"),

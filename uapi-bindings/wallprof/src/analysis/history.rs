@@ -15,7 +15,7 @@ use tempfile::SpooledTempFile;
 
 use super::subjects::SubjectId;
 use crate::model::state::State;
-use crate::model::{Context, Ending, Sample, StackId, Tasks, ThreadId};
+use crate::model::{Context, Ending, Sample, StackId, Tasks, ThreadId, Throttled};
 
 const STRETCHES_PER_BLOCK: usize = 1024;
 const BYTES_IN_MEMORY: usize = 4 << 20;
@@ -31,6 +31,7 @@ pub(super) struct Stretch {
     pub(super) first: ThreadId,
     pub(super) state: State,
     pub(super) stack: StackId,
+    pub(super) cpu: u32,
     pub(super) positions: Range<u64>,
     pub(super) selected: Range<u64>,
     /// When read back, a piece of a long wait has the end and the ending of the whole.
@@ -59,7 +60,7 @@ pub(super) struct Waiting {
     /// If it does and a child ends it here, when that was born.
     pub(super) child_born: Option<u64>,
     pub(super) is_merged: bool,
-    pub(super) is_throttled: bool,
+    pub(super) throttled: Throttled,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -106,6 +107,7 @@ impl History {
             first: tasks[sample.thread].first,
             state: sample.state,
             stack: sample.stack,
+            cpu: context.cpu,
             positions: context.positions,
             selected: context.selected_from..context.selected_from + sample.weight,
             interval: context.interval,
@@ -137,10 +139,11 @@ impl History {
         }
     }
 
-    pub(super) fn window(&self) -> Window<'_> {
+    pub(super) fn window(&self, with_cpus: bool) -> Window<'_> {
         Window {
             reader: self.backwards(),
-            threads: FxHashMap::default(),
+            tracks: FxHashMap::default(),
+            with_cpus,
         }
     }
 }
@@ -233,23 +236,30 @@ impl Backwards<'_> {
     }
 }
 
-/// What a thread did at a position.
+/// What a thread did at a position, or who ran on a CPU.
 pub(super) enum Found {
     Stretch(Stretch),
     /// It has no sample there, nor anywhere down to this position.
     Nothing(u64),
 }
 
-/// Looks up threads at positions that never rise.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Track {
+    /// The thread before any `exec`.
+    Thread(ThreadId),
+    Cpu(u32),
+}
+
+/// Looks up threads and CPUs at positions that never rise.
 pub(super) struct Window<'a> {
     reader: Backwards<'a>,
     /// Latest first.
-    threads: FxHashMap<ThreadId, VecDeque<Stretch>>,
+    tracks: FxHashMap<Track, VecDeque<Stretch>>,
+    pub(super) with_cpus: bool,
 }
 
 impl Window<'_> {
-    /// `thread` is the one before any `exec`.
-    pub(super) fn at(&mut self, thread: ThreadId, position: u64) -> Result<Found> {
+    pub(super) fn at(&mut self, track: Track, position: u64) -> Result<Found> {
         let forget = |stretches: &mut VecDeque<Stretch>| {
             while (stretches.front()).is_some_and(|it| it.positions.start > position) {
                 stretches.pop_front();
@@ -258,13 +268,20 @@ impl Window<'_> {
         while self.reader.horizon > position
             && let Some(stretch) = self.reader.next()?
         {
-            if !stretch.positions.is_empty() && stretch.positions.start <= position {
-                let stretches = self.threads.entry(stretch.first).or_default();
+            if stretch.positions.is_empty() || stretch.positions.start > position {
+                continue;
+            }
+            let mut add = |track, stretch| {
+                let stretches = self.tracks.entry(track).or_default();
                 forget(stretches);
                 stretches.push_back(stretch);
+            };
+            if self.with_cpus && stretch.state == State::Running {
+                add(Track::Cpu(stretch.cpu), stretch.clone());
             }
+            add(Track::Thread(stretch.first), stretch);
         }
-        let stretches = self.threads.entry(thread).or_default();
+        let stretches = self.tracks.entry(track).or_default();
         forget(stretches);
         Ok(match stretches.front() {
             Some(stretch) if position < stretch.positions.end => Found::Stretch(stretch.clone()),

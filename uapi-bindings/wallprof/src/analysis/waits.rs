@@ -12,7 +12,7 @@ use super::history::Stretch;
 use super::subjects::{SubjectId, Subjects};
 use super::tally::Tally;
 use crate::model::state::State;
-use crate::model::{Ending, Replay, StackId, ThreadId, tell_namesakes_apart};
+use crate::model::{Ending, Replay, StackId, ThreadId, Throttled, tell_namesakes_apart};
 
 /// How many waits are kept for each place.
 const KEPT: usize = 2;
@@ -67,8 +67,8 @@ impl Wait {
         self.whole.wait.subject
     }
 
-    pub(crate) fn is_throttled(&self) -> bool {
-        self.whole.wait.is_throttled
+    pub(crate) fn throttled(&self) -> Throttled {
+        self.whole.wait.throttled
     }
 
     pub(crate) fn goes_on(&self) -> bool {

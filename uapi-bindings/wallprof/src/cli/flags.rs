@@ -58,6 +58,9 @@ struct Selection {
     /// Keep only these processes
     #[arg(long, value_name = "PID", value_delimiter = ',')]
     pid: Vec<u32>,
+    /// Keep only the processes in this cgroup or below it, such as /system.slice/nginx.service
+    #[arg(long, value_name = "PATH")]
+    cgroup: Vec<String>,
     /// Keep only these threads, given by TID, name or a glob such as 'worker-*'
     #[arg(long, value_name = "THREAD")]
     thread: Vec<Pattern>,
@@ -77,6 +80,7 @@ impl From<Reading> for model::Options {
                 from: flags.selection.from,
                 to: flags.selection.to,
                 pid: flags.selection.pid,
+                cgroup: flags.selection.cgroup,
                 thread: flags.selection.thread,
                 exclude_thread: flags.selection.exclude_thread,
             },

@@ -15,6 +15,7 @@ mod tests;
 mod write;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use jiff::tz::{Offset, TimeZone};
 use serde::{Deserialize, Serialize};
@@ -51,6 +52,9 @@ pub(crate) struct Settings {
     pub(crate) target: String,
     #[serde(default)]
     pub(crate) whole_machine: bool,
+    /// Whether the recorder was in a PID namespace, and so could not see who runs outside it.
+    #[serde(default)]
+    pub(crate) confined: bool,
     pub(crate) frequency: u32,
     pub(crate) stack_size: u32,
     pub(crate) switches: bool,
@@ -96,6 +100,8 @@ pub(crate) struct Summary {
     pub(crate) fingerprints: BTreeMap<String, Fingerprint>,
     #[serde(default)]
     pub(crate) awaited: Awaited,
+    #[serde(default)]
+    pub(crate) cgroups: Cgroups,
     /// The names of the wakers that were not recorded, and of their processes, by TID.
     #[serde(default)]
     pub(crate) strangers: BTreeMap<u32, String>,
@@ -126,6 +132,16 @@ pub(crate) struct Thing {
     /// Whether it is, or includes, a socket that takes new connections.
     #[serde(default)]
     pub(crate) listens: bool,
+}
+
+/// Each cgroup goes by its index in `paths`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Cgroups {
+    pub(crate) paths: Vec<String>,
+    /// By PID, each cgroup after the time from which on the process is in it.
+    pub(crate) members: BTreeMap<u32, Vec<(u64, u32)>>,
+    /// For each cgroup, the times within which its quota held it back, in order.
+    pub(crate) throttled: Vec<Vec<Range<u64>>>,
 }
 
 /// How many words from a futex on can name its lock's owner.

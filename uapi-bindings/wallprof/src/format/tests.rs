@@ -11,6 +11,7 @@ fn preamble() -> Preamble {
         switches: false,
         coarse_states: false,
         whole_machine: false,
+        confined: false,
         zone: None,
         utc_offset_seconds: 0,
     };
@@ -41,6 +42,11 @@ fn summary() -> Summary {
                 listens: false,
             }],
             waits: vec![(8, 100, 0)],
+        },
+        cgroups: Cgroups {
+            paths: vec!["/".into(), "/job".into()],
+            members: [(7, vec![(0, 0), (5, 1)])].into(),
+            throttled: vec![vec![], vec![10..20, 30..40]],
         },
         lost: 3,
         overflowed: 20,

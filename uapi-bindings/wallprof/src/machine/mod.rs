@@ -1,5 +1,6 @@
 //! What `/proc` and `/sys` say about the machine that wallprof runs on.
 
+pub(crate) mod cgroup;
 mod kallsyms;
 mod maps;
 pub(crate) mod thread;

@@ -29,11 +29,8 @@ pub(crate) fn state(thread: Thread) -> Option<char> {
     super::stat(&directory(thread), 3)?.chars().next()
 }
 
-/// Every thread but our own.
-pub(crate) fn of_others() -> Vec<Thread> {
-    let pids = super::parents()
-        .into_keys()
-        .filter(|&pid| pid != std::process::id());
+pub(crate) fn all() -> Vec<Thread> {
+    let pids = super::parents().into_keys();
     let threads = pids.flat_map(|pid| all_of(pid).map(move |tid| Thread { pid, tid }));
     threads.filter(|&thread| is_alive(thread)).collect()
 }

@@ -2,6 +2,7 @@
 //!
 //! Memory grows with the threads and the distinct stacks, not with the length of the file.
 
+mod cgroups;
 mod frames;
 mod names;
 mod sample;
@@ -29,7 +30,7 @@ pub(crate) use crate::symbols::{Frame, Role};
 use crate::text::printable;
 pub(crate) use frames::{FrameId, Frames};
 pub(crate) use names::tell_namesakes_apart;
-pub(crate) use sample::{Context, Ending, Sample};
+pub(crate) use sample::{Context, Ending, Sample, Throttled};
 use selection::Scope;
 pub(crate) use selection::{Pattern, Point, Selection};
 pub(crate) use stacks::{PlaceId, StackId, Stacks};
@@ -107,7 +108,8 @@ impl Replay {
             }
             let zone = replay.settings().time_zone();
             let times = (options.selection).times(&replay.recorded(), &clocks.finish(), &zone)?;
-            let scope = options.selection.scope(&replay.tasks, times);
+            let cgroups = &replay.summary().cgroups;
+            let scope = options.selection.scope(&replay.tasks, cgroups, times)?;
             replay = Self::start(source, options, scope)?;
         }
         Ok(replay)
@@ -166,6 +168,11 @@ impl Replay {
     /// Whether it is of a whole machine, and the user has not picked a part of that.
     pub(crate) fn shows_a_machine(&self) -> bool {
         self.settings().whole_machine && !self.scope.names_threads && !self.scope.names_processes
+    }
+
+    /// Whether a CPU on which no thread was seen to run was idle.
+    pub(crate) fn sees_everyone(&self) -> bool {
+        self.settings().whole_machine && !self.settings().confined && self.summary().lost == 0
     }
 
     pub(crate) fn target(&self) -> String {
@@ -316,16 +323,27 @@ impl Replay {
 
         let clocks = charge.realtime.map(|clock| (time, clock));
         let part = self.scope.clip(charge.interval.clone(), charge.weight);
-        let (interval, share) = match part.filter(|_| self.scope.has(thread)) {
+        let (pid, cgroups) = (self.tasks[thread].pid, &self.recording.summary.cgroups);
+        let is_selected = self.scope.has(thread)
+            && self
+                .scope
+                .has_cgroup(|| cgroups.of(pid, charge.interval.start));
+        let (interval, share) = match part.filter(|_| is_selected) {
             Some(part) => part,
             None if self.with_unselected => (0..0, 0..0),
             None => return clocks.map(|(time, clock)| Event::Clocks(time, clock)),
         };
-        let space = self.tasks.space(self.tasks[thread].pid);
+        let space = self.tasks.space(pid);
         let syscall = self.resolver.resolve(sample, space);
         let position = charge.position.unwrap_or(charge.interval.start);
         let position = position.min(u64::MAX - charge.weight);
         let (tid, wait) = (self.tasks[thread].tid, details.and_then(|it| it.wait));
+        let state = charge.state.map_or(State::Unknown, State::from);
+        let throttled = match state {
+            _ if wait.is_some_and(|it| it.throttled) => Throttled::Yes,
+            State::Runnable if cgroups.may_throttle(pid, &charge.interval) => Throttled::Perhaps,
+            _ => Throttled::No,
+        };
         let context = Context {
             positions: position..position + charge.weight,
             selected_from: position + share.start,
@@ -335,11 +353,12 @@ impl Replay {
             syscall,
             awaited: wait.and_then(|it| self.awaited.get(&(tid, it.begin)).copied()),
             is_merged: details.is_some_and(|it| it.merged),
-            is_throttled: wait.is_some_and(|it| it.throttled),
+            cpu: sample.cpu().unwrap_or(0),
+            throttled,
         };
         let sample = Sample {
             thread,
-            state: charge.state.map_or(State::Unknown, State::from),
+            state,
             weight: share.end - share.start,
             interval,
             clocks,

@@ -37,8 +37,19 @@ pub(crate) struct Context {
     pub(crate) awaited: Option<u32>,
     /// It is the sum of shorter intervals.
     pub(crate) is_merged: bool,
-    /// Its cgroup's quota kept it from a CPU.
-    pub(crate) is_throttled: bool,
+    /// The one that it ran on. After a wait for one, the one that it got.
+    pub(crate) cpu: u32,
+    pub(crate) throttled: Throttled,
+}
+
+/// Whether its cgroup's quota kept a thread from a CPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Throttled {
+    #[default]
+    No,
+    /// The cgroup was throttled at about that time.
+    Perhaps,
+    Yes,
 }
 
 /// How a wait ended.

@@ -10,13 +10,16 @@ use perfclock::correlation::Correlation;
 use rustc_hash::FxHashSet;
 
 use super::tasks::{Tasks, Thread, ThreadId};
+use crate::format::Cgroups;
 use crate::log::{Moment, time_of_day};
+use crate::text::{printable, shorten};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Selection {
     pub(crate) from: Option<Point>,
     pub(crate) to: Option<Point>,
     pub(crate) pid: Vec<u32>,
+    pub(crate) cgroup: Vec<String>,
     pub(crate) thread: Vec<Pattern>,
     pub(crate) exclude_thread: Vec<Pattern>,
 }
@@ -78,7 +81,7 @@ impl Pattern {
 impl Selection {
     pub(super) fn is_everything(&self) -> bool {
         let lists = self.pid.len() + self.thread.len() + self.exclude_thread.len();
-        lists == 0 && self.from.is_none() && self.to.is_none()
+        lists == 0 && self.cgroup.is_empty() && self.from.is_none() && self.to.is_none()
     }
 
     /// `span` must be the whole recording's, because a wait is reported long after it began.
@@ -113,20 +116,50 @@ impl Selection {
     }
 
     /// `tasks` must be the whole recording's too, because a thread is often named after its first samples.
-    pub(super) fn scope(&self, tasks: &Tasks, time: Range<u64>) -> Scope {
+    pub(super) fn scope(
+        &self,
+        tasks: &Tasks,
+        cgroups: &Cgroups,
+        time: Range<u64>,
+    ) -> Result<Scope> {
+        let chosen = self.cgroups(cgroups)?;
+        let was_in_one = |pid| {
+            let mut moves = cgroups.members.get(&pid).into_iter().flatten();
+            (chosen.as_ref()).is_none_or(|chosen| moves.any(|(_, it)| chosen.contains(it)))
+        };
         let wanted = |thread: &Thread| {
             let any = |patterns: &[Pattern]| patterns.iter().any(|it| it.matches(thread));
             (self.pid.is_empty() || self.pid.contains(&thread.pid))
+                && was_in_one(thread.pid)
                 && (self.thread.is_empty() || any(&self.thread))
                 && !any(&self.exclude_thread)
         };
         let threads = tasks.threads().filter(|(_, thread)| wanted(thread));
-        Scope {
+        Ok(Scope {
             time,
             threads: Some(threads.map(|(id, _)| id).collect()),
-            names_processes: !self.pid.is_empty(),
+            names_processes: !self.pid.is_empty() || chosen.is_some(),
             names_threads: !self.thread.is_empty(),
+            cgroups: chosen,
+        })
+    }
+
+    fn cgroups(&self, all: &Cgroups) -> Result<Option<FxHashSet<u32>>> {
+        if self.cgroup.is_empty() {
+            return Ok(None);
         }
+        ensure!(
+            !all.paths.is_empty(),
+            "--cgroup: the recording names no cgroups; `wallprof record -a` notes those of version 2"
+        );
+        let chosen = all.below(&self.cgroup);
+        ensure!(
+            !chosen.is_empty(),
+            "--cgroup: no recorded process was in {}; the recording has {}",
+            printable(self.cgroup.join(" or ").as_bytes()),
+            shorten(&printable(all.paths.join(" ").as_bytes()), 1000),
+        );
+        Ok(Some(chosen))
     }
 }
 
@@ -135,6 +168,7 @@ impl Selection {
 pub(crate) struct Scope {
     pub(crate) time: Range<u64>,
     threads: Option<FxHashSet<ThreadId>>,
+    cgroups: Option<FxHashSet<u32>>,
     /// The user asked for these threads by name.
     pub(crate) names_threads: bool,
     pub(super) names_processes: bool,
@@ -145,6 +179,7 @@ impl Scope {
         Self {
             time: 0..u64::MAX,
             threads: None,
+            cgroups: None,
             names_threads: false,
             names_processes: false,
         }
@@ -159,6 +194,10 @@ impl Scope {
 
     pub(crate) fn has(&self, thread: ThreadId) -> bool {
         (self.threads.as_ref()).is_none_or(|threads| threads.contains(&thread))
+    }
+
+    pub(super) fn has_cgroup(&self, find: impl FnOnce() -> Option<u32>) -> bool {
+        (self.cgroups.as_ref()).is_none_or(|all| find().is_some_and(|it| all.contains(&it)))
     }
 
     /// The part of an interval that is in range, and the same part of `0..weight`. The shares of

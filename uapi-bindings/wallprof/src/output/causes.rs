@@ -70,6 +70,17 @@ pub(super) fn sentence(cause: &Cause, replay: &Replay) -> String {
         (End::Awake, State::Running) => "runs".into(),
         (End::Awake, State::Runnable) => "waits for a CPU".into(),
         (End::Awake, _) => "is in a state that was not recorded".into(),
+        (End::InTheWay, _) => {
+            let victim = cause.route[cause.route.len() - 2].thread;
+            format!(
+                "has the CPU that {} waits for",
+                name(victim, &cause.route, replay)
+            )
+        }
+        (End::Throttled, _) => "is throttled by its cgroup's quota".into(),
+        (End::PerhapsThrottled, _) => {
+            "waits for a CPU, or is throttled by its cgroup's quota".into()
+        }
         (End::Gil, _) => "waits for Python's GIL; `wallprof locks` shows who ran meanwhile".into(),
         (End::Timeout, _) => "waits until its timeout, and gets no answer".into(),
         (End::Wait(Ending::Timer), _) => "sleeps until a timer expires".into(),

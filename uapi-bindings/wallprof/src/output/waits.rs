@@ -10,6 +10,7 @@ use crate::analysis::callers::Site;
 use crate::analysis::critical_path::{Cause, CriticalPath, NO_WAKERS};
 use crate::analysis::waits::{Place, Wait, Waits};
 use crate::log::time_of_day;
+use crate::model::Throttled;
 use crate::model::state::State;
 use crate::text::{counted, seconds, shorten};
 
@@ -77,12 +78,19 @@ fn write_place(
         line("in:", &site.whole())?;
     }
     match (wait.state(), wait.subject()) {
-        (State::Runnable, _) if wait.is_throttled() => line("on:", "its cgroup's CPU quota")?,
-        (State::Runnable, _) => line("on:", "a CPU")?,
+        (State::Runnable, _) => match wait.throttled() {
+            Throttled::No => line("on:", "a CPU")?,
+            Throttled::Perhaps => line("on:", "a CPU, or its cgroup's CPU quota")?,
+            Throttled::Yes => line("on:", "its cgroup's CPU quota")?,
+        },
         (_, Some(subject)) => line("on:", all.subjects.name(subject))?,
         _ => {}
     }
-    if wait.state().is_blocked() && replay.has_wakers() && !wait.goes_on() {
+    let has_causes = match wait.state().is_blocked() {
+        true => replay.has_wakers() && !wait.goes_on(),
+        false => replay.settings().whole_machine,
+    };
+    if has_causes {
         let found = path.causes(replay, &all.subjects);
         let total = found.iter().map(|cause| cause.ns).sum();
         let described = found.iter().map(|cause| (describe(cause, all), cause.ns));

@@ -146,6 +146,7 @@ fn settings(options: &Options, source: &Description) -> Settings {
     Settings {
         arch: Arch::HOST,
         whole_machine: options.all,
+        confined: !machine::is_in_first_pid_namespace(),
         target: match options.pid.is_empty() {
             true if options.all => "the whole machine".into(),
             true => words.join(" "),

@@ -4,6 +4,7 @@ mod arguments;
 mod awaited;
 mod binaries;
 mod budget;
+mod cgroups;
 mod destination;
 mod detached;
 mod existing;

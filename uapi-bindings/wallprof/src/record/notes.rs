@@ -14,6 +14,7 @@ use super::Options;
 use super::arguments::Arguments;
 use super::awaited::Lookout;
 use super::binaries::{Binaries, Code};
+use super::cgroups::Registry;
 use super::detached::Detached;
 use super::fingerprints::Fingerprints;
 use super::jit::Jits;
@@ -21,6 +22,7 @@ use super::kernel::KernelSymbols;
 use super::last_waits::LastWaits;
 use super::losses::Losses;
 use super::relevant::Relevant;
+use super::source::Description;
 use super::spaces::Spaces;
 use super::strangers::Strangers;
 use crate::arch::Arch;
@@ -29,6 +31,8 @@ use crate::symbols::kernel_addresses;
 
 pub(super) struct Notes {
     pub(super) arguments: Arguments,
+    /// Only where the samples do not tell of quotas, and so also for a whole machine.
+    cgroups: Option<Registry>,
     pub(super) detached: Detached,
     can_be_detached: bool,
     pub(super) lookout: Lookout,
@@ -48,9 +52,14 @@ pub(super) struct Notes {
 }
 
 impl Notes {
-    pub(super) fn new(options: &Options, kernel: Option<Rc<KernelSymbols>>) -> Self {
+    pub(super) fn new(
+        options: &Options,
+        source: &Description,
+        kernel: Option<Rc<KernelSymbols>>,
+    ) -> Self {
         Self {
             arguments: Arguments::new(options.records_the_command().then_some(&options.command)),
+            cgroups: (!source.marks_throttling).then(Registry::new).flatten(),
             detached: Detached::default(),
             can_be_detached: !options.all,
             lookout: Lookout::new(),
@@ -75,6 +84,7 @@ impl Notes {
         self.lookout.follow(record);
         self.losses.follow(record, time);
         self.spaces.follow(record, time);
+        (self.cgroups.iter_mut()).for_each(|it| it.follow(record, time));
         // During an overflow, a program's mappings may be missing for another reason.
         if time >= self.losses.overflowed_until && self.can_be_detached {
             self.detached.follow(record, time);
@@ -110,6 +120,7 @@ impl Notes {
         let thread @ Thread { pid, tid } = sample.thread()?;
         let blind_until = self.losses.start.max(self.losses.overflowed_until);
         self.strangers.sampled(interval);
+        (self.cgroups.iter_mut()).for_each(|it| it.sampled(pid, interval.end));
         self.lookout.sampled(thread, interval, blind_until);
         self.last_waits.sampled(thread, interval);
         self.losses.sampled(thread, interval, sample.period()?);
@@ -134,6 +145,12 @@ impl Notes {
         space.depth(sp)
     }
 
+    /// For what no record tells.
+    pub(super) fn look_if_due(&mut self) {
+        self.lookout.look_if_due();
+        self.cgroups.iter_mut().for_each(Registry::read_quotas);
+    }
+
     /// Call it after the last record, while the threads are still there. `losses` is of `times`.
     pub(super) fn take_stock(
         &mut self,
@@ -154,6 +171,7 @@ impl Notes {
     pub(super) fn retain(&mut self, relevant: &Relevant) {
         self.arguments.retain(relevant);
         self.binaries.retain(relevant);
+        self.cgroups.iter_mut().for_each(|it| it.retain(relevant));
         self.detached.retain(relevant);
         self.fingerprints.retain(relevant);
         self.jits.retain(relevant);
@@ -175,6 +193,7 @@ impl Notes {
             arguments: self.arguments.all(),
             fingerprints: self.fingerprints.all(),
             awaited: self.lookout.all(),
+            cgroups: self.cgroups.as_ref().map(Registry::all).unwrap_or_default(),
             strangers: self.strangers.all(),
             last_waits: std::mem::take(&mut self.last_waits.found),
             jit: self.jits.read(),

@@ -97,7 +97,7 @@ impl Output {
             tidied: Instant::now(),
             parser,
             existing: Existing::default(),
-            notes: Notes::new(options, kernel),
+            notes: Notes::new(options, source, kernel),
             open_waits: OpenWaits::new(options.expiries()),
         };
         Ok((output, destination))

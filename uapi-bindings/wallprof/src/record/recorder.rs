@@ -145,7 +145,7 @@ impl Recorder {
                 self.output.describe(&attached.threads, time)?;
             }
         }
-        self.output.notes.lookout.look_if_due();
+        self.output.notes.look_if_due();
         self.output.flush_if_due(self.sampler.horizon())
     }
 

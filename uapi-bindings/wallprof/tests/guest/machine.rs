@@ -54,7 +54,8 @@ fn a_machines_time_adds_up_and_its_first_screen_names_the_neighbour(kernel: Kern
     let error = folded_ms(&running, &["neighbour;"]) - (used[1] - used[0]);
     assert_in(error, -210.0..=210.0, &running);
     assert!(folded_ms(&running, &[]) <= length + 10.0, "{running}");
-    assert!(!all.contains("wallprof;"), "{all}");
+    // The CPU is never idle, so all of it is somebody's, the recorder included.
+    assert!(folded_ms(&running, &[]) >= length - 50.0, "{running}");
 
     let screen = first_screen(&files, "report data");
     assert_has(&screen, "2 threads never woke");

@@ -15,6 +15,7 @@ mod losses;
 mod machine;
 mod mainline;
 mod notes;
+mod queueing;
 mod real_programs;
 mod recording;
 mod stacks;

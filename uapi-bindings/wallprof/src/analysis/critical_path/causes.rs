@@ -43,10 +43,15 @@ pub(super) fn of<'a>(
 ) -> Vec<Cause<'a>> {
     let mut groups = BTreeMap::<_, Vec<(Leaf, u64)>>::new();
     for (&leaf, &ns) in leaves {
-        let remark = (leaf.end != End::Awake).then(|| replay.stacks.ids(leaf.stack).next());
+        let remark = (leaf.end.has_remark()).then(|| replay.stacks.ids(leaf.stack).next());
         let is_timer = leaf.end == End::Wait(Ending::Timer);
         let state = if is_timer { State::Sleep } else { leaf.state };
-        let key = (&replay.tasks[leaf.thread].name, state, remark);
+        let key = (
+            &replay.tasks[leaf.thread].name,
+            state,
+            remark,
+            leaf.end == End::InTheWay,
+        );
         groups.entry(key).or_default().push((leaf, ns));
     }
     let sum = |leaves| sum(leaves, routes, replay, subjects);
@@ -78,7 +83,7 @@ fn sum<'a>(
     let steps = routes.threads(heaviest.route).zip(sites(heaviest, stacks));
     let mut route = Vec::from_iter(steps.map(|(thread, site)| Step { thread, site }));
     route.reverse();
-    let remark = last_remark(heaviest.stack, stacks).filter(|_| heaviest.end != End::Awake);
+    let remark = last_remark(heaviest.stack, stacks).filter(|_| heaviest.end.has_remark());
     Cause {
         ns: leaves.iter().map(|(_, ns)| ns).sum(),
         threads: leaves.iter().map(|(leaf, _)| leaf.thread).collect(),
@@ -101,7 +106,7 @@ fn last_remark(stack: StackId, stacks: &Stacks) -> Option<&str> {
 /// Takes a joined stack apart, last thread first.
 fn sites(leaf: Leaf, stacks: &Stacks) -> impl Iterator<Item = Option<Site<'_>>> {
     let frames = stacks.innermost_first(leaf.stack);
-    let mut frames = frames.skip(usize::from(leaf.end != End::Awake));
+    let mut frames = frames.skip(usize::from(leaf.end.has_remark()));
     let is_code = |frame: &&Frame| frame.role != Role::Remark;
     std::iter::repeat_with(move || Site::of(frames.by_ref().take_while(is_code).collect()))
 }

@@ -12,6 +12,12 @@ use crate::text::printable;
 pub(crate) enum End {
     /// It does not wait for anything but, perhaps, a CPU.
     Awake,
+    /// It runs on the CPU that the thread before it waits for.
+    InTheWay,
+    /// Its cgroup's quota keeps it from a CPU.
+    Throttled,
+    /// That, or other threads.
+    PerhapsThrottled,
     /// Its wait ended otherwise than by a recorded thread.
     Wait(Ending),
     /// Its wait timed out, and what it waited for never came.
@@ -25,12 +31,18 @@ pub(crate) enum End {
 }
 
 impl End {
+    pub(super) fn has_remark(self) -> bool {
+        !matches!(self, Self::Awake | Self::InTheWay)
+    }
+
     /// The last frame of a chain that ends so.
     pub(super) fn remark(self, replay: &Replay) -> Option<String> {
         let unfollowed = |why: &str| Some(format!("not followed: {why}"));
         let name = |thread: ThreadId| &replay.tasks[thread].name;
         match self {
-            Self::Awake => None,
+            Self::Awake | Self::InTheWay => None,
+            Self::Throttled => Some("throttled by its cgroup's quota".into()),
+            Self::PerhapsThrottled => Some("waits for a CPU or its cgroup's quota".into()),
             Self::Gil => Some("waits for the GIL".into()),
             Self::Timeout => Some("times out".into()),
             Self::Wait(Ending::Timer) => Some("waits for a timer".into()),

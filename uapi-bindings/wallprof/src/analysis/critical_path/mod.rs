@@ -96,7 +96,7 @@ impl Trace {
                 place: (!matches!(manner, Manner::Timer | Manner::Unknown)).then_some(place),
                 subject: trace.subjects.of(manner, &sample, &context, replay),
                 is_merged: context.is_merged,
-                is_throttled: context.is_throttled,
+                throttled: context.throttled,
             };
             if !kernel_frames {
                 sample.stack = place;
@@ -121,7 +121,7 @@ impl Trace {
         if !replay.has_wakers() {
             replay.say(NO_WAKERS);
         }
-        let (mut stretches, mut walk) = (self.history.backwards(), self.walk());
+        let (mut stretches, mut walk) = (self.history.backwards(), self.walk(replay));
         let mut leaves = FxHashMap::default();
         while let Some(stretch) = stretches.next()? {
             let tasks = &replay.tasks;
@@ -153,7 +153,7 @@ impl Trace {
 
     /// The path of one wait alone.
     pub(super) fn behind(&self, wait: &Stretch, replay: &mut Replay) -> Result<CriticalPath> {
-        let (mut walk, mut leaves) = (self.walk(), FxHashMap::default());
+        let (mut walk, mut leaves) = (self.walk(replay), FxHashMap::default());
         walk.through(wait, replay, |interval, leaf| {
             *leaves.entry(leaf).or_default() += interval.end - interval.start;
         })?;
@@ -164,8 +164,10 @@ impl Trace {
         })
     }
 
-    fn walk(&self) -> Walk<'_> {
-        Walk::new(self.history.window(), &self.kinds)
+    /// Only a recording of everyone tells who had a CPU, or that nobody had it.
+    fn walk(&self, replay: &Replay) -> Walk<'_> {
+        let window = self.history.window(replay.settings().whole_machine);
+        Walk::new(window, &self.kinds)
     }
 }
 

@@ -6,8 +6,9 @@ use anyhow::Result;
 
 use super::leaf::{End, Leaf, RouteId, Routes};
 use crate::analysis::futex::Kind;
-use crate::analysis::history::{Found, Stretch, Window};
-use crate::model::{Ending, Replay, StackId, ThreadId};
+use crate::analysis::history::{Found, Stretch, Track, Window};
+use crate::model::state::State;
+use crate::model::{Ending, Replay, StackId, ThreadId, Throttled};
 
 pub(super) struct Walk<'a> {
     window: Window<'a>,
@@ -27,6 +28,8 @@ struct Link {
     route: RouteId,
     /// The creator that stands in for a waker not yet born, and until when. Positions only fall.
     ancestor: Option<(ThreadId, u64)>,
+    /// It has ended no wait, but has the CPU that the link before it waits for.
+    is_in_the_way: bool,
 }
 
 impl<'a> Walk<'a> {
@@ -54,6 +57,7 @@ impl<'a> Walk<'a> {
             stack: stretch.stack,
             route: self.routes.extend(None, stretch.thread),
             ancestor: None,
+            is_in_the_way: false,
         });
         while end > start {
             let holding = self.chain.partition_point(|link| link.floor < end);
@@ -104,6 +108,10 @@ impl<'a> Walk<'a> {
             let last = &self.last().stretch;
             let for_gil = self.kind(last) == Some(Kind::Gil);
             let waker = match last.ending {
+                _ if self.last().is_in_the_way => return Ok((0, End::InTheWay)),
+                _ if last.state == State::Runnable => {
+                    return self.explain_queueing(position, replay);
+                }
                 _ if !last.state.is_blocked() => return Ok((0, End::Awake)),
                 Ending::Thread(waker) => waker,
                 Ending::Timer if for_gil => return Ok((0, End::Gil)),
@@ -142,8 +150,46 @@ impl<'a> Walk<'a> {
                 stack,
                 route,
                 ancestor: None,
+                is_in_the_way: false,
             });
         }
+    }
+
+    /// Like [`Self::extend`], for a chain whose last thread waits for a CPU.
+    fn explain_queueing(&mut self, position: u64, replay: &mut Replay) -> Result<(u64, End)> {
+        let Stretch { cpu, wait, .. } = self.last().stretch;
+        let found = match wait.throttled {
+            Throttled::Yes => return Ok((0, End::Throttled)),
+            _ if self.window.with_cpus => self.window.at(Track::Cpu(cpu), position)?,
+            Throttled::Perhaps => return Ok((0, End::PerhapsThrottled)),
+            Throttled::No => return Ok((0, End::Awake)),
+        };
+        let stretch = match (found, wait.throttled) {
+            (Found::Stretch(stretch), Throttled::No) => stretch,
+            (Found::Stretch(it), _) => return Ok((it.positions.start, End::PerhapsThrottled)),
+            (Found::Nothing(floor), Throttled::No) => return Ok((floor, End::Awake)),
+            (Found::Nothing(floor), _) if !replay.sees_everyone() => {
+                return Ok((floor, End::PerhapsThrottled));
+            }
+            // Nothing else keeps a thread from an idle CPU.
+            (Found::Nothing(floor), _) => return Ok((floor, End::Throttled)),
+        };
+        let last = self.last();
+        let (floor, stack, route) = (last.floor, last.stack, last.route);
+        let text = format!(
+            "waits for a CPU behind {}",
+            replay.tasks[stretch.thread].name
+        );
+        let outer = replay.stacks.remark(stack, &text);
+        self.chain.push(Link {
+            floor: floor.max(stretch.positions.start),
+            stack: replay.stacks.join(outer, stretch.stack),
+            route: self.routes.extend(Some(route), stretch.thread),
+            ancestor: None,
+            is_in_the_way: true,
+            stretch,
+        });
+        Ok((0, End::InTheWay))
     }
 
     /// The waker's stretch, or its creator's if it was not yet born, and where that answer ends.
@@ -158,7 +204,7 @@ impl<'a> Walk<'a> {
         let (mut floor, mut all_unborn) = (0, true);
         loop {
             let first = replay.tasks[thread].first;
-            match self.window.at(first, position)? {
+            match self.window.at(Track::Thread(first), position)? {
                 Found::Stretch(stretch) => {
                     let stretch = self.with_retries(stretch, end);
                     // A thread has to be woken before it can act. That also rules cycles out.

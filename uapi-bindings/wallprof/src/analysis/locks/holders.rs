@@ -10,7 +10,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::Lock;
-use crate::analysis::history::{Found, History, Stretch, Window};
+use crate::analysis::history::{Found, History, Stretch, Track, Window};
 use crate::model::{Ending, Tasks, ThreadId};
 
 /// When a wait ends, and whose it is.
@@ -30,7 +30,7 @@ struct Queue {
 }
 
 pub(super) fn find(history: &History, locks: &mut [Lock], tasks: &Tasks) -> Result<()> {
-    let (mut reader, mut window) = (history.backwards(), history.window());
+    let (mut reader, mut window) = (history.backwards(), history.window(false));
     let mut queues = Vec::from_iter(locks.iter().map(|_| Queue::default()));
     // The waits that end below the current position, and the queues by when they are due.
     let mut coming = BTreeMap::<(u64, ThreadId), (Stretch, usize, ThreadId)>::new();
@@ -112,7 +112,7 @@ impl Queue {
                 first.remove();
                 continue;
             }
-            self.due = start.max(match window.at(waker, position - 1)? {
+            self.due = start.max(match window.at(Track::Thread(waker), position - 1)? {
                 // It is in the queue itself, behind a holder that is not known.
                 Found::Stretch(it) if it.wait.lock.is_some_and(&is_this) => it.positions.start,
                 Found::Stretch(it) => self.holder.insert((it, position)).0.positions.start,

@@ -171,6 +171,7 @@ fn settings(stream: &Stream) -> Result<Settings> {
         stack_size: (attrs().map(|attr| attr.raw().sample_stack_user).max()).unwrap_or(0),
         coarse_states: false,
         whole_machine: false,
+        confined: false,
         switches: stream.events.iter().any(switches),
         zone: zone.time_zone().iana_name().map(str::to_owned),
         utc_offset_seconds: zone.offset().seconds(),

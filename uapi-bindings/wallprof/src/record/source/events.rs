@@ -49,7 +49,7 @@ impl Events {
             self.all.extend(outlets.open_cpu_wide(attr)?);
         }
         Ok(Attached {
-            threads: machine::thread::of_others(),
+            threads: machine::thread::all(),
             refused: Vec::new(),
             first_event: self.all.len(),
         })

@@ -66,6 +66,8 @@ pub(super) struct Description {
     pub(super) attr: Attr,
     /// Whether a wait for a disk, or for a CPU after a wake-up, can be in `sleep`.
     pub(super) coarse_states: bool,
+    /// Whether a sample says that its cgroup's quota held the thread back.
+    pub(super) marks_throttling: bool,
     /// Whether the rings are as large as this user may lock.
     pub(super) at_lock_limit: bool,
     /// What to tell the user about this source.

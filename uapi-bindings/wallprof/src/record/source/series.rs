@@ -62,6 +62,7 @@ impl Series {
             description: Description {
                 attr,
                 coarse_states: false,
+                marks_throttling: support.waits,
                 at_lock_limit,
                 remark: None,
             },

@@ -53,7 +53,7 @@ impl Encoder {
         let thread = pair(charge.thread.pid, charge.thread.tid);
         let weight = (charge.expiries.end - charge.expiries.start) * self.period;
         self.record.clear();
-        self.words(&[header, 0, ip, thread, time, 0, weight]);
+        self.words(&[header, 0, ip, thread, time, charge.cpu.into(), weight]);
         match kernel.len() as u64 {
             0 => self.words(&[0]),
             frames => self.words(&[frames + 1, abi::PERF_CONTEXT_KERNEL]),

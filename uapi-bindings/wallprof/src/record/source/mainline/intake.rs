@@ -25,9 +25,10 @@ use crate::record::source::drain::{Batch, Intake};
 pub(super) enum Item {
     /// With the number of its ring.
     SideBand(usize, RecordBuf),
-    Switch(Thread, Direction, Option<Box<RecordBuf>>),
+    /// This and the next have their CPU.
+    Switch(Thread, u32, Direction, Option<Box<RecordBuf>>),
     /// A sample of a running thread.
-    Tick(Thread, Box<Stack>),
+    Tick(Thread, u32, Box<Stack>),
     /// A thread is about to leave its CPU.
     Parting(Thread, Box<Parting>),
     /// The woken thread, by its id in the first PID namespace.
@@ -56,7 +57,6 @@ pub(super) struct Sorter {
     /// Whether to end a round at each expiry, for the sake of a look at the threads that wait then.
     pub(super) follows_expiries: bool,
     pub(super) keeps_switches: bool,
-    pub(super) own_pid: u32,
     pub(super) tracepoints: Option<Tracepoints>,
     /// For the first rings, one for each of `cpus`, and for the rest.
     pub(super) parsers: [Parser; 2],
@@ -119,21 +119,20 @@ impl Intake for Sorter {
             .thread
             .zip(origin.time)
             .ok_or(ParseError::Truncated)?;
-        let has_stacks = !self.is_vital(ring);
-        // Events on whole CPUs also see the idle task, other PID namespaces, the reaped, and us.
-        let is_nobodys =
-            [0, u32::MAX, self.own_pid].contains(&thread.pid) || thread.tid == u32::MAX;
+        let (has_stacks, cpu) = (!self.is_vital(ring), origin.cpu.unwrap_or(0));
+        // Events on whole CPUs also see the idle task, other PID namespaces and the reaped.
+        let is_nobodys = [0, u32::MAX].contains(&thread.pid) || thread.tid == u32::MAX;
         match self.parsers[usize::from(has_stacks)].parse(record)? {
             Record::Sample(_) if has_stacks && is_nobodys => {}
             Record::Switch(_) | Record::Comm(_) | Record::Mmap(_) | Record::Exit(_)
                 if is_nobodys => {}
-            Record::Fork(task) if [0, self.own_pid].contains(&task.thread.pid) => {}
+            Record::Fork(task) if task.thread.pid == 0 => {}
             // A clock's period is in nanoseconds.
             Record::Sample(sample) if has_stacks && sample.period() != Some(1) => {
                 let mut stack = Box::<Stack>::default();
                 stack.fill(&sample);
                 let bytes = stack.bytes.len();
-                batch.push(time, Item::Tick(thread, stack), bytes);
+                batch.push(time, Item::Tick(thread, cpu, stack), bytes);
             }
             Record::Sample(sample) if has_stacks => self.part(thread, time, &sample),
             Record::Sample(sample) => {
@@ -151,7 +150,7 @@ impl Intake for Sorter {
                     (true, false) => Direction::Blocked,
                 };
                 let record = self.keeps_switches.then(|| Box::new(record.to_buf()));
-                batch.push(time, Item::Switch(thread, direction, record), 0);
+                batch.push(time, Item::Switch(thread, cpu, direction, record), 0);
             }
             _ if has_stacks => {}
             Record::Throttle(_) | Record::Unthrottle(_) => {}

@@ -8,6 +8,8 @@ use super::stack::Stack;
 pub(super) struct Look {
     pub(super) began: u64,
     pub(super) found: Found,
+    /// The one that it is on or waits for.
+    pub(super) cpu: Option<u32>,
     pub(super) stack: Option<Stack>,
     /// The text of its `stack` file, which only root may read.
     pub(super) kernel_frames: Option<String>,

@@ -106,7 +106,6 @@ impl Mainline {
             expiries: rules.expiries,
             follows_expiries: is_user,
             keeps_switches: options.switches,
-            own_pid: std::process::id(),
             tracepoints: access.tracepoints().cloned(),
             parsers: [parser.clone(), Parser::new(&samplers[0])?],
             cpus: vec![wakers::Cpu::default(); rings.len()],
@@ -125,6 +124,7 @@ impl Mainline {
             description: Description {
                 attr: encoder.attr(stack_size, side_band(options)),
                 coarse_states: !sees_wakings,
+                marks_throttling: false,
                 at_lock_limit,
                 remark: Some(access.remark(support, options.all)),
             },
@@ -147,9 +147,7 @@ impl Mainline {
 
     /// Looks up the threads whose records do not say what they are doing.
     fn survey(&mut self) {
-        self.history
-            .threads
-            .find_the_missing(machine::thread::of_others);
+        self.history.threads.find_the_missing(machine::thread::all);
         let mut unknown = std::mem::take(&mut self.history.threads.unknown);
         unknown.sort_unstable();
         unknown.dedup();
@@ -286,11 +284,15 @@ impl History {
                 }
                 passed_on = Some(record);
             }
-            Item::Switch(thread, direction, record) => {
+            Item::Switch(thread, cpu, direction, record) => {
+                self.threads.place(thread, time, cpu);
                 let is_news = self.threads.switch(thread, time, direction);
                 passed_on = record.filter(|_| is_news).map(|record| *record);
             }
-            Item::Tick(thread, stack) => self.threads.tick(thread, time, *stack),
+            Item::Tick(thread, cpu, stack) => {
+                self.threads.place(thread, time, cpu);
+                self.threads.tick(thread, time, *stack);
+            }
             Item::Parting(thread, parting) => self.threads.parting(thread, time, parting),
             Item::Waking(tid, waker) => self.threads.waking(tid, time, waker),
             Item::Look(thread, look) => self.look(thread, *look),
@@ -305,6 +307,9 @@ impl History {
             (&self.kernel, &mut look.stack, &look.kernel_frames)
         {
             stack.kernel = kernel.addresses_in(text);
+        }
+        if let Some(cpu) = look.cpu {
+            self.threads.place(thread, look.began, cpu);
         }
         (self.threads).look(thread, look.began, look.found, look.stack);
     }

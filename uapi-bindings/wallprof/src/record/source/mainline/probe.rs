@@ -70,7 +70,7 @@ impl Prober {
         let mut gone = Vec::new();
         for (time, arrival) in &batch.arrivals {
             match arrival {
-                Arrival::Item(Item::Switch(thread, direction, _)) => {
+                Arrival::Item(Item::Switch(thread, _, direction, _)) => {
                     let sleeper = self.sleepers.entry(*thread).or_default();
                     if *direction == Direction::In {
                         sleeper.came = sleeper.came.max(*time);
@@ -144,6 +144,7 @@ impl Prober {
                 Some(_) => Found::Blocked(State::Sleep),
             },
         };
+        let cpu = (found == Found::Awake).then(|| machine::stat(&directory, 39)?.parse().ok());
         let stack = match self.read_stack(thread) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Some(Stack {
                 withheld: true,
@@ -156,6 +157,7 @@ impl Prober {
         let look = Look {
             began,
             found,
+            cpu: cpu.flatten(),
             stack,
             kernel_frames: kernel_frames.flatten(),
         };

@@ -23,6 +23,8 @@ const SLOWEST_BEAT: u64 = 16 * SECOND;
 pub(super) struct Charge {
     pub(super) thread: Ids,
     pub(super) state: State,
+    /// The one that it ran on. After a wait for one, the one that it got.
+    pub(super) cpu: u32,
     pub(super) interval: Range<u64>,
     /// When the wait began that this is a piece of; 0 for running time.
     pub(super) begin: u64,
@@ -45,6 +47,7 @@ struct Thread {
     ids: Ids,
     /// `None` until a record or a look says.
     state: Option<State>,
+    cpu: u32,
     /// Whether a look found it on a CPU or waiting for one, while its state is unknown.
     seems_awake: bool,
     /// Its time is accounted for up to here.
@@ -178,6 +181,13 @@ impl Threads {
         let alias = self.all.remove(&ids.tid).and_then(|thread| thread.alias);
         if let Some((aliases, alias)) = self.aliases.as_mut().zip(alias) {
             aliases.remove(&alias);
+        }
+    }
+
+    /// Call it ahead of what the thread does on that CPU.
+    pub(super) fn place(&mut self, ids: Ids, time: u64, cpu: u32) {
+        if let Some(thread) = self.all.get_mut(&ids.tid).filter(|it| it.switched <= time) {
+            thread.cpu = cpu;
         }
     }
 
@@ -316,6 +326,7 @@ impl Thread {
         Self {
             ids,
             state: None,
+            cpu: 0,
             seems_awake: false,
             charged: time,
             switched: time,
@@ -407,6 +418,7 @@ impl Thread {
                 books.charges.push(Charge {
                     thread: self.ids,
                     state: State::Running,
+                    cpu: self.cpu,
                     interval: std::mem::replace(&mut self.charged, end)..end,
                     begin: 0,
                     expiries,
@@ -433,6 +445,7 @@ impl Thread {
             books.charges.push(Charge {
                 thread: self.ids,
                 state,
+                cpu: self.cpu,
                 interval,
                 begin: self.switched,
                 expiries,

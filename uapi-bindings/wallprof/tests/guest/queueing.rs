@@ -1,0 +1,106 @@
+//! Why a thread waits for a CPU or a disk when the cause is a stranger. Like all of `--all`, only in guests.
+
+use crate::vm::{self, Files, WALLPROF, assert_has, assert_in, first_screen, folded_ms};
+
+/// The kernel has quotas and tracepoints. `within GROUP CMD` runs a command in a cgroup.
+fn with_cgroups(machine: &[&str], script: &str) -> Files {
+    let set_up = r#"groups=/sys/fs/cgroup; echo +cpu >$groups/cgroup.subtree_control
+        mkdir -p $groups/limited/job $groups/others; echo 25000 100000 >$groups/limited/cpu.max
+        for name in job neighbour bystander; do ln -s $0/loads /tmp/$name; done
+        printf '#!/bin/sh\necho $$ >/sys/fs/cgroup/$1/cgroup.procs; shift; exec "$@"' >/tmp/within
+        chmod +x /tmp/within; PATH=$PATH:/tmp"#;
+    let machine = [&["--icount"], machine].concat();
+    let script = format!("{set_up}\n{script}");
+    vm::run_on(
+        "WALLPROF_QUOTA_KERNEL",
+        "--target distro",
+        &machine,
+        &script,
+    )
+}
+
+fn output(files: &Files, command: &str) -> String {
+    let (code, out, err) = files.host(WALLPROF, command);
+    assert_eq!(code, Some(0), "{command}: {err}");
+    out
+}
+
+/// The share of the job's critical path that has all these parts.
+fn share(files: &Files, name: &str, parts: &[&str]) -> (f64, String) {
+    let path = output(
+        files,
+        &format!("folded --no-kernel --critical-path job {name}"),
+    );
+    (folded_ms(&path, parts) / folded_ms(&path, &[]), path)
+}
+
+/// Two spinners share a CPU equally, so the job waits for half its time. A third, and the recorder, have the other CPU.
+#[test]
+#[ignore = "boots a guest"]
+fn the_neighbour_on_the_same_cpu_is_named_with_its_stack() {
+    let files = with_cgroups(
+        &["--cpus", "2"],
+        "taskset 1 bystander spin 60000 & taskset 2 neighbour spin 60000 &
+         taskset 1 wallprof record -a -F 500 -o data -- taskset 2 job spin 1000",
+    );
+    let behind = ["[waits for a CPU behind neighbour];", ";spin"];
+    let (taken, path) = share(&files, "data", &behind);
+    assert_in(taken, 0.43..=0.57, &path);
+    assert!(!path.contains("bystander"), "{path}");
+    let screen = first_screen(&files, "report --critical-path job data");
+    assert_has(&screen, "neighbour has the CPU that job waits for");
+    assert_has(
+        &output(&files, "waits --thread job data"),
+        "neighbour has the CPU",
+    );
+}
+
+/// The quota, on the cgroup above the job's, leaves it a quarter of the time. With `-a` the job starts
+/// late, since the recorder is itself in the way while it reads the kernel's symbols.
+#[test]
+#[ignore = "boots a guest"]
+fn a_quota_is_named_and_never_taken_for_a_neighbour() {
+    let files = with_cgroups(
+        &["--cpus", "1"],
+        "job='within limited/job job spin 1000'
+         wallprof record -o series -- $job
+         wallprof record --without-series -o traced -- $job
+         wallprof record -a -o idle -- sh -c \"sleep 1; $job; :\"
+         within others neighbour spin 60000 & wallprof record -a -o busy -- sh -c \"sleep 1; $job; :\"",
+    );
+    let (sure, unsure) = (
+        "[throttled by its cgroup's quota]",
+        "a CPU or its cgroup's quota]",
+    );
+    for (name, remark) in [
+        ("series", sure),
+        ("traced", unsure),
+        ("idle", sure),
+        ("busy", unsure),
+    ] {
+        let (held_back, path) = share(&files, name, &[remark]);
+        assert_in(held_back, 0.62..=0.82, &format!("{name}:\n{path}"));
+        let screen = first_screen(&files, &format!("report --critical-path job {name}"));
+        assert_has(&screen, "is throttled by its cgroup's quota");
+    }
+
+    let all = output(&files, "folded busy");
+    for (flag, kept, dropped) in [
+        ("/limited", "job;", "neighbour;"),
+        ("/sys/fs/cgroup/others", "neighbour;", "job;"),
+    ] {
+        let chosen = output(&files, &format!("folded --cgroup {flag} busy"));
+        assert_eq!(
+            folded_ms(&chosen, &[kept]),
+            folded_ms(&all, &[kept]),
+            "{chosen}"
+        );
+        assert!(
+            !chosen.contains(dropped) && !chosen.contains("kthreadd"),
+            "{chosen}"
+        );
+    }
+    let (code, _, said) = files.host(WALLPROF, "report --cgroup /limit busy");
+    assert_eq!(code, Some(1));
+    assert_has(&said, "/limited/job");
+}
