@@ -183,6 +183,19 @@ fn a_commit_is_built_without_being_checked_out() {
 }
 
 #[test]
+fn a_file_whose_date_alone_has_changed_is_no_part_of_a_commit() {
+    let sandbox = Sandbox::new();
+    let build = || {
+        sandbox
+            .run("build --source linux --at-commit HEAD")
+            .succeeds()
+    };
+    let before = build();
+    sandbox.sh("touch -d 2001-01-01 linux/Kconfig");
+    assert_eq!(build(), before);
+}
+
+#[test]
 fn a_commit_that_forgot_a_file_does_not_build() {
     let sandbox = Sandbox::new();
     sandbox.sh(

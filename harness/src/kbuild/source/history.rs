@@ -1,6 +1,6 @@
 //! The commits of the user's git tree, read without checking any out.
 
-use std::{ffi::OsString, os::unix::ffi::OsStringExt, path::Path};
+use std::{collections::HashSet, ffi::OsString, os::unix::ffi::OsStringExt, path::Path};
 
 use anyhow::{Context, Result, ensure};
 
@@ -47,17 +47,29 @@ pub(crate) fn go_to_commit(tree: &mut Tree, dir: &Path, commit: &str) -> Result<
             .split_terminator('\0')
             .map(|path| (path.into(), Change::Deleted)),
     );
-    let raw = git.run(&[
+    let id = git.commit(commit)?;
+    let raw = git.run(&["diff-index", "--raw", "-z", "--no-renames", &id, "--"])?;
+    // That also has each file whose date alone has changed, which after a copy is all of them.
+    let staged = [
         "diff-index",
-        "--raw",
+        "--cached",
+        "--name-only",
         "-z",
         "--no-renames",
-        &git.commit(commit)?,
+        &id,
         "--",
-    ])?;
+    ];
+    let lists = [
+        git.run(&staged)?,
+        git.run(&["ls-files", "-z", "--modified"])?,
+    ];
+    let differing = HashSet::<_>::from_iter(lists.iter().flat_map(|list| list.split('\0')));
     // Each is `:MODE MODE BLOB BLOB STATUS` and a path, with the commit's side first.
     for pair in Vec::from_iter(raw.split('\0')).chunks_exact(2) {
         let (fields, path) = (Vec::from_iter(pair[0].split(' ')), pair[1]);
+        if !differing.contains(path) {
+            continue;
+        }
         let content = || {
             let blob = git.command(&["cat-file", "blob", fields[2]]).output()?;
             ensure!(blob.status.success(), "git cannot read {commit}:{path}");
