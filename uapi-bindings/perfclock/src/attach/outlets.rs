@@ -1,10 +1,11 @@
 //! A ring for each CPU.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::{fs, process};
 
 use crate::attr::{Notify, Software};
 use crate::event::saturate;
+use crate::sys::bindings::PERF_FLAG_PID_CGROUP;
 use crate::{Attr, Builder, Error, ErrorKind, Event, Result, Ring, syscall};
 
 /// The writing ends of a ring for each CPU. Events can be connected to them while another thread
@@ -45,14 +46,33 @@ impl Outlets {
 
     /// Opens `attr` for everything that runs on each online CPU, writing to that CPU's ring.
     pub fn open_cpu_wide(&self, attr: &Attr) -> Result<Vec<Event>> {
-        let events = self.open(attr, -1);
+        self.open_on_online_cpus(attr, -1, 0)
+    }
+
+    /// The same for what runs in a cgroup or below it, given as its open directory. That takes
+    /// `CONFIG_CGROUP_PERF`.
+    pub fn open_for_cgroup(&self, attr: &Attr, cgroup: BorrowedFd<'_>) -> Result<Vec<Event>> {
+        self.open_on_online_cpus(attr, cgroup.as_raw_fd(), PERF_FLAG_PID_CGROUP)
+    }
+
+    fn open_on_online_cpus(&self, attr: &Attr, target: i32, flags: u32) -> Result<Vec<Event>> {
+        let events = self.open_with(attr, target, flags);
         let is_offline = |error: &Error| error.errno() == Some(libc::ENODEV);
         (events.filter(|event| !event.as_ref().is_err_and(is_offline))).collect()
     }
 
     pub(super) fn open(&self, attr: &Attr, tid: i32) -> impl Iterator<Item = Result<Event>> {
+        self.open_with(attr, tid, 0)
+    }
+
+    fn open_with(
+        &self,
+        attr: &Attr,
+        target: i32,
+        flags: u32,
+    ) -> impl Iterator<Item = Result<Event>> {
         self.0.iter().map(move |(cpu, outlet)| {
-            let event = Event::open_raw(attr, tid, *cpu, None, 0)?;
+            let event = Event::open_raw(attr, target, *cpu, None, flags)?;
             event.redirect(outlet.as_fd()).map(|()| event)
         })
     }

@@ -17,7 +17,8 @@ pub(crate) struct Site<'a> {
 impl<'a> Site<'a> {
     /// `None` if there are no frames.
     pub(crate) fn of(frames: Vec<&'a Frame>) -> Option<Self> {
-        let own = (0..frames.len()).min_by_key(|&at| frames[at].role)?;
+        let rank = |frame: &Frame| (frame.role, frame.is_in_the_scheduler());
+        let own = (0..frames.len()).min_by_key(|&at| rank(frames[at]))?;
         let called = called(&frames, own);
         Some(Self {
             frames,

@@ -17,6 +17,9 @@ pub(super) struct Record {
     /// Record every thread of the machine; with a command too, for as long as that command runs
     #[arg(short, long, group = "target", conflicts_with = "pid")]
     all: bool,
+    /// Record the threads in this cgroup and below it, such as /system.slice/nginx.service
+    #[arg(long, value_name = "PATH", group = "target", conflicts_with_all = ["pid", "all"])]
+    cgroup: Option<PathBuf>,
     /// Leave out the children that the processes already have
     #[arg(long, requires = "pid")]
     no_existing_children: bool,
@@ -58,6 +61,7 @@ impl From<Record> for record::Options {
         Self {
             pid: flags.pid,
             all: flags.all,
+            cgroup: flags.cgroup,
             no_existing_children: flags.no_existing_children,
             duration: flags.duration,
             keep: flags.keep,

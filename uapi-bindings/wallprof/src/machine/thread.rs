@@ -35,6 +35,12 @@ pub(crate) fn all() -> Vec<Thread> {
     threads.filter(|&thread| is_alive(thread)).collect()
 }
 
+/// `None` unless it is alive.
+pub(crate) fn with_tid(tid: u32) -> Option<Thread> {
+    let pid = *status(Thread { pid: tid, tid }, "Tgid:")?.first()? as u32;
+    Some(Thread { pid, tid }).filter(|&thread| is_alive(thread))
+}
+
 pub(crate) fn is_alive(thread: Thread) -> bool {
     state(thread).is_some_and(|state| !matches!(state, 'X' | 'Z'))
 }

@@ -75,9 +75,7 @@ impl std::ops::Index<ProcessId> for Tasks {
 impl Tasks {
     /// The program and its arguments, or only its name if they were not recorded.
     pub(crate) fn command(&self, id: ProcessId) -> &str {
-        let process = &self[id];
-        let name = &self[process.leader].name;
-        process.command_line.as_deref().unwrap_or(name)
+        self[id].command_line.as_deref().unwrap_or(self.name(id))
     }
 
     /// That of its main thread.

@@ -147,10 +147,11 @@ fn settings(options: &Options, source: &Description) -> Settings {
         arch: Arch::HOST,
         whole_machine: options.all,
         confined: !machine::is_in_first_pid_namespace(),
-        target: match options.pid.is_empty() {
-            true if options.all => "the whole machine".into(),
-            true => words.join(" "),
-            false => Vec::from_iter(options.pid.iter().map(attached)).join(", "),
+        target: match &options.cgroup {
+            Some(path) => format!("cgroup {}", path.display()),
+            None if options.all => "the whole machine".into(),
+            None if options.pid.is_empty() => words.join(" "),
+            None => Vec::from_iter(options.pid.iter().map(attached)).join(", "),
         },
         frequency: options.frequency,
         stack_size: source.attr.raw().sample_stack_user,

@@ -26,6 +26,12 @@ impl At {
         )
     }
 
+    pub(super) fn exit(self, Thread { pid, tid }: Thread) -> Vec<u8> {
+        let ids = [pid, pid, tid, pid].map(u32::to_le_bytes);
+        let body = [ids.as_flattened(), &self.0.to_le_bytes()].concat();
+        self.record(abi::PERF_RECORD_EXIT, 0, (pid, tid), &body)
+    }
+
     pub(super) fn name(self, Thread { pid, tid }: Thread, name: &[u8]) -> Vec<u8> {
         self.named_record(abi::PERF_RECORD_COMM, 0, (pid, tid), &[], name)
     }

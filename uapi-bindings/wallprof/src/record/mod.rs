@@ -32,6 +32,7 @@ mod signals;
 mod source;
 mod spaces;
 mod stale;
+mod stopped;
 mod strangers;
 mod window;
 

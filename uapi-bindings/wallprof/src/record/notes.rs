@@ -61,7 +61,7 @@ impl Notes {
             arguments: Arguments::new(options.records_the_command().then_some(&options.command)),
             cgroups: (!source.marks_throttling).then(Registry::new).flatten(),
             detached: Detached::default(),
-            can_be_detached: !options.all,
+            can_be_detached: !options.is_by_cpu(),
             lookout: Lookout::new(),
             losses: Losses::new(options.expiries()),
             spaces: Spaces::default(),

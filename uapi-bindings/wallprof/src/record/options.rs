@@ -10,6 +10,7 @@ use super::expiries::Expiries;
 pub(crate) struct Options {
     pub(crate) pid: Vec<u32>,
     pub(crate) all: bool,
+    pub(crate) cgroup: Option<PathBuf>,
     pub(crate) no_existing_children: bool,
     pub(crate) duration: Option<Duration>,
     pub(crate) keep: Option<Duration>,
@@ -26,7 +27,12 @@ pub(crate) struct Options {
 impl Options {
     /// Otherwise the command, if there is one, only says for how long to record.
     pub(super) fn records_the_command(&self) -> bool {
-        self.pid.is_empty() && !self.all
+        self.pid.is_empty() && !self.is_by_cpu()
+    }
+
+    /// Whether the events are on each CPU, and not on each thread.
+    pub(super) fn is_by_cpu(&self) -> bool {
+        self.all || self.cgroup.is_some()
     }
 
     pub(super) fn period(&self) -> Duration {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -10,9 +10,8 @@ use anyhow::{Context, Result};
 use perfclock::record::{RawRecord, Thread};
 use perfclock::sys::bindings as abi;
 use perfclock::{Clock, Parser, Record, Sample};
-use rustc_hash::FxHashMap;
 
-use super::destination::{self, Destination, cannot_create};
+use super::destination::{self, Destination};
 use super::existing::{self, Existing, Live};
 use super::file::{Front, Recording};
 use super::kernel::KernelSymbols;
@@ -21,10 +20,10 @@ use super::notes::Notes;
 use super::open_waits::OpenWaits;
 use super::source::{Delivery, Description};
 use super::stale::{self, Verdict};
-use super::window::{self, Window};
+use super::stopped::Stopped;
+use super::window::Window;
 use super::{Options, spaces};
 use crate::machine;
-use crate::text::{seconds, warn};
 
 /// A recorder that is killed loses this much. Writing more often would cost compression.
 const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
@@ -47,18 +46,6 @@ pub(super) struct Output {
     existing: Existing,
     pub(super) notes: Notes,
     open_waits: OpenWaits,
-}
-
-/// A recording that lacks only its summary.
-pub(super) struct Stopped {
-    recording: Recording,
-    of_window: Option<OfWindow>,
-}
-
-struct OfWindow {
-    destination: Destination,
-    since: u64,
-    older: FxHashMap<u32, (u32, u64)>,
 }
 
 impl Store {
@@ -131,6 +118,10 @@ impl Output {
     pub(super) fn take(&mut self, delivery: Delivery) -> Result<()> {
         match delivery {
             Delivery::Record(record) => self.append(record),
+            // A process is described with all its threads.
+            Delivery::Entered(thread, _) if self.notes.spaces.has(thread) => Ok(()),
+            Delivery::Entered(thread, time) => self.describe(&[thread], time).map(drop),
+            Delivery::Left(thread, time) => self.append(RawRecord::new(&At(time).exit(thread))?),
             Delivery::Overflow(times) => {
                 self.open_waits.overflow(times.clone());
                 self.notes.losses.overflow(times);
@@ -228,48 +219,12 @@ impl Output {
 
     /// With `--keep`: writes the seconds before `end` to a file of their own, and goes on.
     pub(super) fn save_a_copy(&mut self, end: u64) -> Result<()> {
-        let path = destination::dated(&self.path);
-        self.write_window(&path, end)?
-            .map_or(Ok(()), |stopped| stopped.finish(&mut self.notes))
-    }
-
-    fn write_window(&mut self, path: &Path, end: u64) -> Result<Option<Stopped>> {
         let Store::Memory(window) = &mut self.store else {
-            return Ok(None);
+            return Ok(());
         };
+        let path = destination::dated(&self.path);
         let view = window.view(end)?;
-        if view.is_cut {
-            let (kept, limit) = (
-                seconds(end.saturating_sub(view.since)),
-                window::MEMORY >> 20,
-            );
-            warn(format_args!(
-                "only the last {kept} s fit in {limit} MiB; a lower -F keeps more"
-            ));
-        }
-        let (mut recording, destination) = self.front.create(path)?;
-        let (mut losses, mut lost) = (self.notes.losses.anew(view.since), 0);
-        view.replay(|raw| {
-            match self.parser.parse(raw)? {
-                Record::Sample(sample) => losses.follow_sample(&sample),
-                Record::Lost(gap) => lost += gap.count,
-                record => losses.follow(&record, self.parser.origin(raw)?.time.unwrap_or(0)),
-            }
-            recording.add(raw.bytes())
-        })
-        .with_context(|| cannot_create(path))?;
-        let lost = lost.max(u64::from(losses.overflowed_until != 0));
-        self.notes
-            .take_stock(&(view.since..end), lost, Some(&mut losses));
-        let of_window = Some(OfWindow {
-            destination,
-            since: view.since,
-            older: view.older_programs(),
-        });
-        Ok(Some(Stopped {
-            recording,
-            of_window,
-        }))
+        Stopped::of_window(&view, &self.front, &path, &mut self.notes)?.finish(&mut self.notes)
     }
 
     /// Call it after the last record, while the threads are still there.
@@ -277,36 +232,15 @@ impl Output {
         let now = Clock::Monotonic.now();
         let pieces = self.open_waits.close(None, now, machine::thread::is_alive);
         pieces.iter().try_for_each(|it| self.append_piece(it))?;
-        let stopped = match (self.write_window(&self.path.clone(), time)?, self.store) {
-            (Some(stopped), _) => stopped,
-            (None, Store::File(recording)) => {
-                self.notes.take_stock(&(0..time), lost, None);
-                Stopped {
-                    recording: *recording,
-                    of_window: None,
-                }
-            }
-            (None, Store::Memory(_)) => unreachable!("a window is always written"),
+        let stopped = match self.store {
+            Store::File(recording) => Stopped::whole(*recording, time, lost, &mut self.notes),
+            Store::Memory(mut window) => Stopped::of_window(
+                &window.view(time)?,
+                &self.front,
+                &self.path,
+                &mut self.notes,
+            )?,
         };
         Ok((stopped, self.notes))
-    }
-}
-
-impl Stopped {
-    pub(super) fn finish(self, notes: &mut Notes) -> Result<()> {
-        let (mut summary, binaries) = notes.summary();
-        if let Some(OfWindow {
-            destination,
-            since,
-            older,
-        }) = self.of_window
-        {
-            summary.arguments = notes.arguments.since(since, &older);
-            // Whoever waits for the name is to find the file whole.
-            return self
-                .recording
-                .finish(summary, &binaries, || destination.claim());
-        }
-        self.recording.finish(summary, &binaries, || Ok(()))
     }
 }

@@ -11,8 +11,9 @@ use perfclock::{Clock, ErrorKind, Support};
 use super::destination::Destination;
 use super::kernel::KernelSymbols;
 use super::notes::Notes;
-use super::output::{Output, Stopped};
+use super::output::Output;
 use super::source::{self, Attached, Sampler};
+use super::stopped::Stopped;
 use super::{Options, readable};
 use crate::text::{counted, note, warn};
 
@@ -29,8 +30,9 @@ impl Recorder {
     pub(super) fn open(options: &Options, pids: &[u32]) -> Result<(Self, Option<Destination>)> {
         let support = Support::probe()?;
         ensure!(
-            support.kernel_access || !options.all,
-            "--all needs root; -p records processes of your own"
+            support.kernel_access || !options.is_by_cpu(),
+            "{} needs root; -p records processes of your own",
+            if options.all { "--all" } else { "--cgroup" }
         );
         let kernel = support
             .kernel_access
@@ -48,10 +50,7 @@ impl Recorder {
         let spare = (0..SPARE_DESCRIPTORS).map(|_| io::stderr().as_fd().try_clone_to_owned());
         let spare: Vec<_> = spare.flatten().collect();
         let tree = !options.pid.is_empty() && !options.no_existing_children;
-        let attached = match options.all {
-            true => sampler.attach_to_all(),
-            false => sampler.attach(pids, tree),
-        };
+        let attached = sampler.attach(pids, tree);
         drop(spare);
         let has_children = || {
             pids.iter()
@@ -61,6 +60,10 @@ impl Recorder {
             Err(error) if error.kind() == ErrorKind::DescriptorLimit && tree && has_children() => {
                 bail!("{error}; --no-existing-children takes fewer")
             }
+            Err(error) if options.cgroup.is_some() && error.errno() == Some(libc::EINVAL) => bail!(
+                "this kernel has no events for cgroups (CONFIG_CGROUP_PERF); record with -a, \
+                 and give --cgroup to the analysis"
+            ),
             attached => attached?,
         };
         let kernel = kernel.filter(|_| !options.no_kernel);
@@ -109,6 +112,14 @@ impl Recorder {
         let mut said = format!("recording {noun} {}", pids.join(", "));
         if options.all {
             said = format!("recording all {count} processes");
+        } else if options.cgroup.is_some() {
+            said = format!(
+                "recording the cgroup, which has {} now",
+                match count {
+                    1 => "1 process".into(),
+                    count => format!("{count} processes"),
+                }
+            );
         } else if children > 0 {
             said += &format!(" and {their} {}", counted(children as u64, "descendant"));
         }

@@ -44,6 +44,10 @@ impl Spaces {
         self.0.entry(pid).or_default()
     }
 
+    pub(super) fn has(&self, thread: Thread) -> bool {
+        (self.0.get(&thread.pid)).is_some_and(|space| space.threads.contains_key(&thread.tid))
+    }
+
     /// How much of a sample's copy can be stack, if that is known.
     pub(super) fn depth_of(&self, sample: &Sample) -> Option<usize> {
         let sp = sample.user_registers()?.get(Arch::HOST.perf_sp())?;

@@ -77,6 +77,12 @@ impl Frame {
         (self.library()).is_some_and(|name| starts.iter().any(|start| name.starts_with(start)))
     }
 
+    /// Every wait ends in these, so they say nothing of a kernel thread's.
+    pub(crate) fn is_in_the_scheduler(&self) -> bool {
+        let parts = ["schedule", "finish_task_switch", "bit_wait", "wait_on_bit"];
+        self.kernel && parts.iter().any(|part| self.name.contains(part))
+    }
+
     pub(crate) fn is_in_python(&self) -> bool {
         let name = self.library().unwrap_or_default();
         let version = name.trim_start_matches("lib").strip_prefix("python");

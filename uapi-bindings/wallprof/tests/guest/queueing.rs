@@ -1,4 +1,4 @@
-//! Why a thread waits for a CPU or a disk when the cause is a stranger. Like all of `--all`, only in guests.
+//! Cgroups, and why a thread waits for a CPU. Like all of `--all`, only in guests.
 
 use crate::vm::{self, Files, WALLPROF, assert_has, assert_in, first_screen, folded_ms};
 
@@ -103,4 +103,36 @@ fn a_quota_is_named_and_never_taken_for_a_neighbour() {
     let (code, _, said) = files.host(WALLPROF, "report --cgroup /limit busy");
     assert_eq!(code, Some(1));
     assert_has(&said, "/limited/job");
+}
+
+/// Each sleeper is in the cgroup for a known part of the three seconds, less 0.25 s at a move.
+#[test]
+#[ignore = "boots a guest"]
+fn a_cgroup_has_its_threads_for_as_long_as_they_are_in_it() {
+    let files = with_cgroups(
+        &["--cpus", "2"],
+        r#"mkdir $groups/others/below
+        for name in stays leaves enters brief; do ln -s $0/loads /tmp/$name; done
+        within others/below stays doze 60000 & within others leaves doze 60000 & leaves=$!
+        enters doze 60000 & enters=$!
+        bystander doze 60000 & sleep 0.5
+        wallprof record --cgroup /others -o data -- sh -c "sleep 1; echo $leaves >$groups/cgroup.procs
+            within others brief doze 100; sleep 0.9; echo $enters >$groups/others/cgroup.procs; sleep 1" 2>said
+        ! wallprof record --cgroup /absent -o none -- true 2>refused"#,
+    );
+    assert!(
+        !files.text("said").contains("warning"),
+        "{}",
+        files.text("said")
+    );
+    assert_has(&files.text("refused"), "/sys/fs/cgroup/absent is no cgroup");
+    let all = output(&files, "folded data");
+    let time = |name: &str| folded_ms(&all, &[&format!("{name};_start;"), ";main;doze;"]);
+    assert_in(time("stays"), 3000.0..=3400.0, &all);
+    assert_in(time("leaves"), 740.0..=time("stays") - 1990.0, &all);
+    assert_in(time("enters"), 740.0..=1100.0, &all);
+    assert_in(time("brief"), 90.0..=110.0, &all);
+    for stranger in ["bystander;", "sleep;", "wallprof;"] {
+        assert!(all.lines().all(|it| !it.starts_with(stranger)), "{all}");
+    }
 }

@@ -1,11 +1,13 @@
 //! The events on the recorded threads.
 
+use std::os::fd::AsFd;
+
 use anyhow::Result;
 use perfclock::attach::{Coverage, Duplicates, Outlets};
 use perfclock::record::{RawRecord, Thread};
 use perfclock::{Attr, Clock, Event, Parser};
 
-use crate::machine;
+use crate::machine::{self, cgroup::Cgroup};
 
 pub(in crate::record) struct Attached {
     pub(in crate::record) threads: Vec<Thread>,
@@ -41,15 +43,23 @@ impl Events {
         })
     }
 
-    pub(super) fn attach_to_all(
+    pub(super) fn attach_to_cpus(
         &mut self,
         kinds: &[(&Attr, &Outlets)],
+        cgroup: Option<&Cgroup>,
     ) -> perfclock::Result<Attached> {
         for (attr, outlets) in kinds {
-            self.all.extend(outlets.open_cpu_wide(attr)?);
+            self.all.extend(match cgroup {
+                Some(cgroup) => outlets.open_for_cgroup(attr, cgroup.as_fd())?,
+                None => outlets.open_cpu_wide(attr)?,
+            });
         }
+        let alive = |cgroup: &Cgroup| {
+            let tids = cgroup.tids().into_iter();
+            tids.filter_map(machine::thread::with_tid).collect()
+        };
         Ok(Attached {
-            threads: machine::thread::all(),
+            threads: cgroup.map_or_else(machine::thread::all, alive),
             refused: Vec::new(),
             first_event: self.all.len(),
         })

@@ -13,7 +13,7 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use perfclock::attr::{Inherit, OnExec, SideBand, Source};
-use perfclock::record::RawRecord;
+use perfclock::record::{RawRecord, Thread};
 use perfclock::{Attr, Builder, ErrorKind, Support};
 
 use super::Options;
@@ -28,6 +28,9 @@ pub(super) enum Delivery<'a> {
     Record(RawRecord<'a>),
     /// Records of these times may be missing. It comes as they begin.
     Overflow(Range<u64>),
+    /// A thread that is not new has come into the cgroup, at this time.
+    Entered(Thread, u64),
+    Left(Thread, u64),
 }
 
 pub(super) type Sink<'a> = &'a mut dyn FnMut(Delivery) -> Result<()>;
@@ -36,13 +39,9 @@ pub(super) type Sink<'a> = &'a mut dyn FnMut(Delivery) -> Result<()>;
 pub(super) trait Sampler: AsFd {
     fn description(&self) -> &Description;
 
-    /// Opens events on these processes, and with `tree` on their descendants.
+    /// Opens events on these processes, and with `tree` on their descendants. For a machine or a
+    /// cgroup, opens them on each CPU instead.
     fn attach(&mut self, pids: &[u32], tree: bool) -> perfclock::Result<Attached>;
-
-    /// Opens events on each CPU.
-    fn attach_to_all(&mut self) -> perfclock::Result<Attached> {
-        unreachable!("`open` picks a source that can")
-    }
 
     /// Starts what has been attached, and returns the time by which all of it runs. A command that
     /// is launched starts by itself, at its `exec`.
@@ -80,7 +79,7 @@ pub(super) fn open(
     kernel: Option<Rc<KernelSymbols>>,
 ) -> Result<Box<dyn Sampler>> {
     Ok(
-        if support.wallclock && !options.without_series && !options.all {
+        if support.wallclock && !options.without_series && !options.is_by_cpu() {
             let with_kernel = kernel.is_some() && !options.no_kernel;
             Box::new(series::Series::open(options, support, with_kernel)?)
         } else {
@@ -91,7 +90,7 @@ pub(super) fn open(
 
 /// Makes an event go wherever the recorded threads do.
 fn following<S: Source>(event: Builder<S>, options: &Options) -> Builder<S> {
-    if options.all {
+    if options.is_by_cpu() {
         // What happens before the threads are listed must not be missed.
         return event.enabled();
     }

@@ -93,6 +93,7 @@ pub(super) struct View<'a> {
     window: &'a Window,
     past: Past,
     pub(super) since: u64,
+    pub(super) end: u64,
     /// Whether [`MEMORY`] has made it shorter.
     pub(super) is_cut: bool,
 }
@@ -192,6 +193,7 @@ impl Window {
             window: self,
             past,
             since,
+            end,
             is_cut: since > wanted,
         })
     }
@@ -207,8 +209,12 @@ impl View<'_> {
     }
 
     /// Gives the records of a recording that began at [`View::since`].
-    pub(super) fn replay(&self, mut take: impl FnMut(RawRecord) -> Result<()>) -> Result<()> {
+    pub(super) fn replay(
+        &self,
+        mut take: impl FnMut(RawRecord, &Parser) -> Result<()>,
+    ) -> Result<()> {
         let parser = &self.window.parser;
+        let mut take = |raw: RawRecord| take(raw, parser);
         self.past
             .records()
             .try_for_each(|record| take(RawRecord::new(&record)?))?;

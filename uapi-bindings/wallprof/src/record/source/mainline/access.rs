@@ -50,7 +50,7 @@ impl Access {
                 .user_stack(stack_size);
             following(event.callchain(Frames::Kernel), options)
         };
-        let clock = if options.all {
+        let clock = if options.is_by_cpu() {
             Software::CpuClock
         } else {
             Software::TaskClock
@@ -82,14 +82,15 @@ impl Access {
         }
     }
 
-    pub(super) fn remark(&self, support: Support, of_all: bool) -> String {
+    pub(super) fn remark(&self, support: Support, options: &Options) -> String {
         let lacks = match self {
             Self::User => ", without wakers, exact states or the stacks of the shortest waits",
             Self::Kernel => ", without wakers or exact states",
             Self::Tracing(_) => "",
         };
-        if of_all {
-            return format!("tracing every context switch of the machine{lacks}");
+        if options.is_by_cpu() {
+            let whose = if options.all { "machine" } else { "cgroup" };
+            return format!("tracing every context switch of the {whose}{lacks}");
         }
         let series = match support.wallclock {
             true => "the wallclock event",

@@ -16,6 +16,7 @@ use perfclock::{Clock, Parser, Record, Sample};
 use rustc_hash::FxHashMap;
 
 use super::look::Look;
+use super::roster::RollCall;
 use super::stack::Stack;
 use super::tracepoints::{Tracepoints, field};
 use super::wakers::Cpu;
@@ -34,6 +35,7 @@ pub(super) enum Item {
     /// The woken thread, by its id in the first PID namespace.
     Waking(u32, Waker),
     Look(Thread, Box<Look>),
+    RollCall(Box<RollCall>),
     /// How far `CLOCK_REALTIME` is ahead of `CLOCK_MONOTONIC` from now on.
     Realtime(u64),
 }

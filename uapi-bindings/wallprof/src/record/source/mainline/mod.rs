@@ -5,6 +5,7 @@ mod encode;
 mod intake;
 mod look;
 mod probe;
+mod roster;
 mod runs;
 mod stack;
 #[cfg(test)]
@@ -18,14 +19,14 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use perfclock::attach::Outlets;
-use perfclock::record::RawRecord;
+use perfclock::record::{RawRecord, Thread};
 use perfclock::wallclock::State;
 use perfclock::{Attr, Clock, Event, Parser, Record, Support};
 
 use super::drain::{Arrival, Drain};
 use super::events::{Attached, Events};
 use super::{Delivery, Description, Sampler, Sink, map_rings, side_band};
-use crate::machine;
+use crate::machine::{self, cgroup::Cgroup};
 use crate::record::Options;
 use crate::record::expiries::Expiries;
 use crate::record::kernel::KernelSymbols;
@@ -34,6 +35,7 @@ use access::Access;
 use encode::Encoder;
 use intake::{Item, Sorter};
 use probe::Prober;
+use roster::{RollCall, Roster};
 use runs::Ticks;
 use threads::{Rules, Threads};
 
@@ -52,6 +54,8 @@ pub(super) struct Mainline {
     drain: Drain<Item>,
     prober: Prober,
     history: History,
+    is_by_cpu: bool,
+    roster: Option<Roster>,
 }
 
 /// Turns the items, once they are in order, into records.
@@ -62,6 +66,7 @@ struct History {
     kernel: Option<Rc<KernelSymbols>>,
     lost: u64,
     overflows: u64,
+    of_a_cgroup: bool,
 }
 
 impl Mainline {
@@ -70,6 +75,7 @@ impl Mainline {
         support: Support,
         kernel: Option<Rc<KernelSymbols>>,
     ) -> Result<Self> {
+        let cgroup = options.cgroup.as_deref().map(Cgroup::open).transpose()?;
         let tracking = Access::side_band(options);
         let map = |size: usize| {
             Ok((
@@ -98,7 +104,7 @@ impl Mainline {
                 miss_the_kernel: is_user,
             },
             sees_wakings,
-            sees_the_dead: options.all,
+            sees_the_dead: options.is_by_cpu(),
         };
         let samplers = access.samplers(options, rules.ticks.interval, stack_size);
         let parser = Parser::new(&tracking)?;
@@ -126,7 +132,7 @@ impl Mainline {
                 coarse_states: !sees_wakings,
                 marks_throttling: false,
                 at_lock_limit,
-                remark: Some(access.remark(support, options.all)),
+                remark: Some(access.remark(support, options)),
             },
             side_band: (tracking, for_states),
             samplers: (samplers, for_stacks),
@@ -141,13 +147,23 @@ impl Mainline {
                 kernel,
                 lost: 0,
                 overflows: 0,
+                of_a_cgroup: cgroup.is_some(),
             },
+            is_by_cpu: options.is_by_cpu(),
+            roster: cgroup.map(Roster::new),
         })
     }
 
     /// Looks up the threads whose records do not say what they are doing.
     fn survey(&mut self) {
-        self.history.threads.find_the_missing(machine::thread::all);
+        match &mut self.roster {
+            None => self.history.threads.find_the_missing(machine::thread::all),
+            Some(roster) if roster.is_due() => {
+                let call = Item::RollCall(roster.call().into());
+                self.drain.insert([(Clock::Monotonic.now(), call)]);
+            }
+            Some(_) => {}
+        }
         let mut unknown = std::mem::take(&mut self.history.threads.unknown);
         unknown.sort_unstable();
         unknown.dedup();
@@ -186,13 +202,12 @@ impl Sampler for Mainline {
     }
 
     fn attach(&mut self, pids: &[u32], tree: bool) -> perfclock::Result<Attached> {
-        self.events
-            .attach(&kinds(&self.samplers, &self.side_band), pids, tree)
-    }
-
-    fn attach_to_all(&mut self) -> perfclock::Result<Attached> {
-        self.events
-            .attach_to_all(&kinds(&self.samplers, &self.side_band))
+        let kinds = kinds(&self.samplers, &self.side_band);
+        let cgroup = self.roster.as_ref().map(|roster| &roster.cgroup);
+        match self.is_by_cpu {
+            true => self.events.attach_to_cpus(&kinds, cgroup),
+            false => self.events.attach(&kinds, pids, tree),
+        }
     }
 
     fn enable(&mut self, attached: &Attached) -> Result<u64> {
@@ -276,7 +291,13 @@ impl History {
         match item {
             Item::SideBand(_, record) => {
                 match self.parser.parse(record.as_raw())? {
-                    Record::Fork(task) => self.threads.fork(task.thread, time),
+                    Record::Fork(task) => {
+                        // The child is to have its parent's mappings.
+                        if self.of_a_cgroup && !self.threads.has(task.parent.tid) {
+                            self.enter(task.parent, time, sink)?;
+                        }
+                        self.threads.fork(task.thread, time);
+                    }
                     Record::Comm(comm) if comm.exec => self.threads.exec(comm.thread, time),
                     Record::Exit(task) => self.threads.exit(task.thread, time),
                     Record::Lost(lost) => self.lost += lost.count,
@@ -296,13 +317,30 @@ impl History {
             Item::Parting(thread, parting) => self.threads.parting(thread, time, parting),
             Item::Waking(tid, waker) => self.threads.waking(tid, time, waker),
             Item::Look(thread, look) => self.look(thread, *look),
+            Item::RollCall(call) => self.roll_call(&call, time, sink)?,
             Item::Realtime(offset) => self.encoder.realtime_offset = offset,
         }
         self.write_charges(time, sink)?;
         passed_on.map_or(Ok(()), |record| sink(Delivery::Record(record.as_raw())))
     }
 
-    fn look(&mut self, thread: perfclock::record::Thread, mut look: look::Look) {
+    fn enter(&mut self, thread: Thread, time: u64, sink: Sink) -> Result<()> {
+        self.threads.enter(thread, time);
+        sink(Delivery::Entered(thread, time))
+    }
+
+    fn roll_call(&mut self, call: &RollCall, time: u64, sink: Sink) -> Result<()> {
+        let absent = self.threads.drop_absent(call);
+        self.write_charges(time, sink)?;
+        for thread in absent {
+            sink(Delivery::Left(thread, time))?;
+        }
+        let new = Vec::from_iter(call.tids.iter().filter(|&&tid| !self.threads.has(tid)));
+        let mut alive = (new.into_iter()).filter_map(|&tid| machine::thread::with_tid(tid));
+        alive.try_for_each(|thread| self.enter(thread, time, sink))
+    }
+
+    fn look(&mut self, thread: Thread, mut look: look::Look) {
         if let (Some(kernel), Some(stack), Some(text)) =
             (&self.kernel, &mut look.stack, &look.kernel_frames)
         {

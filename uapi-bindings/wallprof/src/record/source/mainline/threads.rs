@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::intake::{Direction, Parting};
 use super::look::Found;
+use super::roster::RollCall;
 use super::runs::{Piece, Runs, Ticks};
 use super::stack::Stack;
 use crate::record::expiries::Expiries;
@@ -111,10 +112,13 @@ impl Threads {
         if self.all.is_empty() {
             self.blind_until = time;
         }
-        for &ids in threads {
-            self.all.insert(ids.tid, Thread::new(ids, time));
-        }
-        self.unknown.extend(threads);
+        threads.iter().for_each(|&ids| self.enter(ids, time));
+    }
+
+    /// Takes in a thread whose state has to be looked up.
+    pub(super) fn enter(&mut self, ids: Ids, time: u64) {
+        self.all.insert(ids.tid, Thread::new(ids, time));
+        self.unknown.push(ids);
     }
 
     /// Any thread may have run meanwhile, so none is charged for these times.
@@ -145,10 +149,25 @@ impl Threads {
         }
     }
 
+    pub(super) fn has(&self, tid: u32) -> bool {
+        self.all.contains_key(&tid)
+    }
+
+    /// Drops those that have left the cgroup. Each is charged for as long as it was surely in it.
+    pub(super) fn drop_absent(&mut self, call: &RollCall) -> Vec<Ids> {
+        let is_absent =
+            |tid: &u32, it: &mut Thread| it.switched < call.began && !call.tids.contains(tid);
+        let end = |(_, mut thread): (u32, Thread)| {
+            let time = call.previous.max(thread.charged);
+            thread.settle(&mut self.books, time);
+            thread.ids
+        };
+        self.all.extract_if(is_absent).map(end).collect()
+    }
+
     pub(super) fn fork(&mut self, ids: Ids, time: u64) {
         if time < self.blind_until {
-            self.all.insert(ids.tid, Thread::new(ids, self.blind_until));
-            return self.unknown.push(ids);
+            return self.enter(ids, self.blind_until);
         }
         let thread = Thread {
             state: Some(State::Runnable),
