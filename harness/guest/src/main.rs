@@ -30,6 +30,9 @@ fn main() -> ExitCode {
     match args.as_slice() {
         [mode] if mode == perfclock_protocol::LIST_ARGUMENT => framework::print_catalogue(),
         [mode] if mode == init::visit::ARGUMENT => init::visit::main(),
+        [mode, device, program, args @ ..] if mode == perfclock_protocol::ON_DISK_ARGUMENT => {
+            init::on_disk::main(device, program, args)
+        }
         [mode, name] if mode == framework::CHECK_ARGUMENT => framework::run_check(name),
         [mode, name, args @ ..] if mode == framework::WORKLOAD_ARGUMENT => {
             framework::run_workload(name, args)

@@ -29,6 +29,9 @@ pub const OVERLAY_PATH: &str = "/on-top";
 pub const PORT_NAME: &str = "perfclock";
 /// With this argument the guest program prints its encoded `Vec<CheckInfo>` and touches nothing.
 pub const LIST_ARGUMENT: &str = "--list";
+/// With this argument, an empty disk and a command, it runs the command with `/` and the current
+/// directory on that disk.
+pub const ON_DISK_ARGUMENT: &str = "--on-disk";
 
 /// With its header, so much data fits one write to a virtio port.
 pub const CHUNK: usize = 32_000;

@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use nix::{
     sys::signal::{Signal, killpg},
     unistd::Pid,
@@ -71,14 +71,26 @@ pub(crate) fn run(
     let succeeded = child.wait()?.success();
     drop(guard);
 
-    let full = ["No space left on device", "Disk quota exceeded"];
-    let complaint = output
-        .lines()
-        .find(|line| full.iter().any(|text| line.contains(text)));
+    let complaint = output.lines().find(|line| tells_of_a_full_disk(line));
     if !succeeded && let Some(line) = complaint {
         return Err(io::Error::new(io::ErrorKind::StorageFull, line).into());
     }
     Ok(Finished { succeeded, output })
+}
+
+/// Copies a tree into the entry that `lock` guards. `how` is a flag of cp, such as `--link`.
+pub(crate) fn copy(how: &str, from: &Path, to: &Path, lock: &WriteLock) -> Result<()> {
+    let mut cp = Command::new("cp");
+    cp.args(["--archive", "--no-target-directory", how]);
+    cp.arg(from).arg(to);
+    let cp = run(cp, lock, |_| ())?;
+    let complaint = cp.output.lines().next().unwrap_or_default();
+    ensure!(cp.succeeded, "cannot copy {}: {complaint}", from.display());
+    Ok(())
+}
+
+pub(crate) fn tells_of_a_full_disk(line: &str) -> bool {
+    line.contains("No space left on device") || line.contains("Disk quota exceeded")
 }
 
 /// A process group that is killed when this is dropped or the harness dies.

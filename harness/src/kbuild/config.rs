@@ -88,7 +88,10 @@ impl Config {
                     self.essential.push(name.clone());
                     self.insert(name, value, origin, author);
                 }
-                Some((name, value)) if author == Author::Project && line.ends_with(OPTIONAL) => {
+                Some((name, value))
+                    if matches!(author, Author::Project | Author::Tests)
+                        && line.ends_with(OPTIONAL) =>
+                {
                     self.insert(name, value, origin, Author::ProjectIfAvailable);
                 }
                 Some((name, value)) => self.insert(name, value, origin, author),
@@ -159,7 +162,7 @@ impl Config {
             let Setting { value, origin, .. } = wanted;
             match wanted.author {
                 Author::ProjectIfAvailable => {}
-                Author::Tests if found == Some("y") && value == "m" => {}
+                Author::Tests if matches!(found, Some("y" | "m")) && value != "n" => {}
                 Author::Tests => unmet.push(format!("CONFIG_{name}={value} ({origin})")),
                 Author::Kconfig => lost.push(format!("CONFIG_{name}")),
                 Author::Project if customised => displaced.push(format!("CONFIG_{name}={value}")),
@@ -178,7 +181,7 @@ impl Config {
         if !unmet.is_empty() {
             let (count, shown) = (unmet.len(), unmet[..unmet.len().min(SHOWN)].join(", "));
             warnings.push(format!(
-                "this kernel lacks {count} wanted option(s); --config or a --profile may give what they depend on: {shown}"
+                "this kernel lacks {count} option(s) that the tests want, or what those depend on: {shown}"
             ));
         }
         if !lost.is_empty() {

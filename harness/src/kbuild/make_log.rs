@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::progress;
+use crate::{host::job, progress};
 
 /// Lines of compiler warnings to pass on.
 const WARNING_LINES: usize = 40;
@@ -42,13 +42,13 @@ pub(super) fn first_error(diagnostics: &str) -> String {
 
 /// Whether the failure is a missing host tool or header, which no other commit would cure.
 pub(super) fn blames_the_host(diagnostics: &str) -> bool {
-    let marks = [
-        "Error 127",
-        "elf.h: No such file",
-        "Killed signal terminated",
-        "fatal error: openssl/",
-    ];
-    marks.iter().any(|mark| diagnostics.contains(mark))
+    let marks = ["Error 127", "elf.h: No such file", "fatal error: openssl/"];
+    passing_trouble(diagnostics).is_some() || marks.iter().any(|mark| diagnostics.contains(mark))
+}
+
+/// The line that says that the host ran out of memory or disk.
+pub(crate) fn passing_trouble(said: &str) -> Option<&str> {
+    (said.lines()).find(|line| line.contains("Killed signal") || job::tells_of_a_full_disk(line))
 }
 
 pub(super) fn show_warnings(diagnostics: &str) {

@@ -6,7 +6,7 @@
 pub(crate) mod config;
 mod counters;
 pub(crate) mod external;
-mod make_log;
+pub(crate) mod make_log;
 pub(crate) mod modules;
 mod node;
 mod recipe;
@@ -33,8 +33,12 @@ use toolchain::Toolchain;
 
 use crate::{
     host::{cache, key::Key},
-    target::Build,
+    progress,
+    target::{Build, Fragment},
 };
+
+pub(crate) const NO_HEADERS: &str = "needs this kernel's headers; install them \
+    (Debian: linux-headers-RELEASE), or keep the image in its build tree, after `make modules`";
 
 /// A kernel that is ready to boot.
 #[derive(Clone, Debug)]
@@ -64,7 +68,9 @@ pub(crate) struct Kernel {
 impl Kernel {
     pub(crate) fn prepare(build: &Build) -> Result<Self> {
         let mut kernel = match &build.image {
-            Some(image) => Self::ready_made(image, build.arch).with_modules(build)?,
+            Some(image) => Self::ready_made(image, build.arch)
+                .warn_of_unmet(&build.fragments)?
+                .with_modules(build)?,
             None => Recipe::new(build)?.kernel()?,
         };
         kernel.build = Some(build.clone());
@@ -77,10 +83,7 @@ impl Kernel {
             return Ok(self);
         }
         self.require_modules(&build.modules)?;
-        let headers = self.headers.clone().context(
-            "--module needs this kernel's headers; install them (Debian: linux-headers-RELEASE), \
-             or keep the image in its build tree, after `make modules`",
-        )?;
+        let headers = (self.headers.clone()).with_context(|| format!("--module {NO_HEADERS}"))?;
         let is_clangs = self
             .options("y")
             .is_some_and(|options| options.contains("CC_IS_CLANG"));
@@ -89,6 +92,28 @@ impl Kernel {
         self.external = external::build(&build.modules, key, &toolchain, || {
             Ok(Headers::Given(headers.clone()))
         })?;
+        Ok(self)
+    }
+
+    /// Nothing for an `--image` that has none.
+    pub(crate) fn module_headers(&self) -> Result<Option<Headers>> {
+        match self.build.as_ref().filter(|build| build.image.is_none()) {
+            Some(build) => Recipe::new(build)?.headers_of(self).map(Some),
+            None => Ok(self.headers.clone().map(Headers::Given)),
+        }
+    }
+
+    /// A ready kernel cannot be given the options that its tests want.
+    fn warn_of_unmet(self, fragments: &[Fragment]) -> Result<Self> {
+        let mut wanted = config::Config::default();
+        fragments.iter().try_for_each(|it| wanted.add_wanted(it))?;
+        if let Some(text) = self
+            .config
+            .as_ref()
+            .and_then(|it| fs::read_to_string(it).ok())
+        {
+            wanted.verify(&text)?.iter().for_each(progress::warn_once);
+        }
         Ok(self)
     }
 

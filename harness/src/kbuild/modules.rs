@@ -16,7 +16,7 @@ use walkdir::WalkDir;
 use super::{Kernel, external::External, make_log};
 use crate::{
     host::{
-        cache::{Cache, Entry, Shelf, remove_path},
+        cache::{Cache, Entry, Shelf, WriteLock, remove_path},
         job,
         key::Key,
     },
@@ -68,7 +68,7 @@ impl Modules {
         }
         let key =
             (files.values()).try_fold(Key::of(&release), |key, path| key.with_version_of(path))?;
-        let modules = Self::cached(&release, key, |base, dir| {
+        let modules = Self::cached(&release, key, |base, dir, _| {
             let step = Step::start(format_args!("Preparing the modules of Linux {release}"));
             install(from, &files, dir)?;
             index(base, &release)?;
@@ -94,17 +94,13 @@ impl Modules {
                 .into();
             key = key.with(&module.file_name).with(facts.join("\n"));
         }
-        Self::cached(&release, key, |base, dir| {
+        Self::cached(&release, key, |base, dir, lock| {
             let _step = Step::start("Indexing the modules");
             // depmod prefers what is there to the kernel's own of the same name.
             let updates = dir.join("updates");
             fs::create_dir_all(&updates)?;
             if let Some(own) = own {
-                job::output(
-                    Command::new("cp")
-                        .args(["--archive", "--link", "--no-target-directory"])
-                        .args([&own.host_dir, dir]),
-                )?;
+                job::copy("--link", &own.host_dir, dir, lock)?;
             }
             let link = |target: &Path, module: &External| {
                 let path = updates.join(&module.file_name);
@@ -122,12 +118,12 @@ impl Modules {
     fn cached(
         release: &str,
         key: Key,
-        fill: impl FnOnce(&Path, &Path) -> Result<()>,
+        fill: impl FnOnce(&Path, &Path, &WriteLock) -> Result<()>,
     ) -> Result<Self> {
         let cache = Cache::open()?;
         let entry = cache.entry(Shelf::Products, &format!("modules-{}", key.finish()))?;
         let relative = Path::new("lib/modules").join(release);
-        let made = entry.ensure(|base, _| fill(base, &base.join(&relative)));
+        let made = entry.ensure(|base, lock| fill(base, &base.join(&relative), lock));
         made.map_err(|error| cache.explain(error))?;
         let host_dir = entry.path().join(&relative);
         let installed = WalkDir::new(&host_dir).into_iter().flatten();

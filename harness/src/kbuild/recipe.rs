@@ -237,21 +237,25 @@ impl Recipe {
         tree: impl Fn() -> Result<Tree>,
     ) -> Result<Kernel> {
         kernel.require_modules(&self.build.modules)?;
-        let headers = || {
-            let tree = tree()?;
-            let mut work = self.work_tree(&tree)?;
-            work.configure(self.config(&tree)?)?;
-            let image = kernel
-                .image
-                .file_name()
-                .unwrap_or_default()
-                .to_string_lossy();
-            work.prepare_for_modules(key, [&image, "modules", &version_argument(key)])?;
-            Ok(Headers::Ours(work.into()))
-        };
+        let headers = || self.module_headers(&kernel, key, &tree()?);
         kernel.external =
             external::build(&self.build.modules, Key::of(key), &self.toolchain, headers)?;
         Ok(kernel)
+    }
+
+    fn module_headers(&self, kernel: &Kernel, key: &str, tree: &Tree) -> Result<Headers> {
+        let mut work = self.work_tree(tree)?;
+        work.configure(self.config(tree)?)?;
+        let image = kernel.image.file_name().unwrap_or_default();
+        let (image, version) = (image.to_string_lossy(), version_argument(key));
+        work.prepare_for_modules(key, [&image, "modules", &version])?;
+        Ok(Headers::Ours(work.into()))
+    }
+
+    /// For `kernel`, which this recipe has made.
+    pub(super) fn headers_of(&self, kernel: &Kernel) -> Result<Headers> {
+        let tree = self.tree()?;
+        self.module_headers(kernel, &self.kernel_key(&tree)?, &tree)
     }
 
     fn work_tree(&self, tree: &Tree) -> Result<WorkTree> {

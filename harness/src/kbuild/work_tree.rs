@@ -11,7 +11,7 @@ use std::{
     process::Command,
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
@@ -28,6 +28,7 @@ use crate::{
 
 const SOURCE: &str = "linux";
 const OBJECTS: &str = "linux/.build";
+const LOG: &str = "make.log";
 const STATE: &str = "state.json";
 /// Exists from the start of a make until one succeeds.
 const UNFINISHED: &str = "unfinished";
@@ -78,7 +79,7 @@ impl WorkTree {
                         return Ok(());
                     }
                 }
-                copy("--link", &tree.base.root, &dir.join(SOURCE), lock)?;
+                job::copy("--link", &tree.base.root, &dir.join(SOURCE), lock)?;
                 cache::write_json(&dir.join(STATE), &State::default())
             },
         )?;
@@ -214,7 +215,28 @@ impl WorkTree {
     }
 
     /// Runs a build command, which must write only below `objects()` or outside the work tree.
-    pub(crate) fn run(&self, step: &Step, mut command: Command) -> Result<String> {
+    pub(crate) fn run(&self, step: &Step, command: Command) -> Result<String> {
+        let (succeeded, diagnostics) = self.try_run(step, command)?;
+        if !succeeded {
+            let (shown, log) = (
+                make_log::first_error(&diagnostics),
+                self.entry.path().join(LOG),
+            );
+            let error = anyhow!(
+                "make failed:\n{shown}\nThe whole log is in {}",
+                log.display()
+            );
+            return Err(if make_log::blames_the_host(&diagnostics) {
+                error.context("the host lacks something; try `perfclock-harness doctor`")
+            } else {
+                error.context(Fault::Unbuildable)
+            });
+        }
+        Ok(diagnostics)
+    }
+
+    /// The same for one that may fail. Also returns whether it succeeded.
+    pub(crate) fn try_run(&self, step: &Step, mut command: Command) -> Result<(bool, String)> {
         let unfinished = self.entry.path().join(UNFINISHED);
         if !unfinished.exists() {
             fs::write(&unfinished, "")?;
@@ -227,20 +249,11 @@ impl WorkTree {
                 step.update(format_args!("{done} files, {target}"));
             }
         })?;
-        let log = self.entry.path().join("make.log");
-        fs::write(&log, &finished.output)?;
-        let diagnostics = make_log::diagnostics(&finished.output);
-        if !finished.succeeded {
-            let (shown, log) = (make_log::first_error(&diagnostics), log.display());
-            let error = anyhow!("make failed:\n{shown}\nThe whole log is in {log}");
-            return Err(if make_log::blames_the_host(&diagnostics) {
-                error.context("the host lacks something; try `perfclock-harness doctor`")
-            } else {
-                error.context(Fault::Unbuildable)
-            });
+        fs::write(self.entry.path().join(LOG), &finished.output)?;
+        if finished.succeeded {
+            fs::remove_file(unfinished)?;
         }
-        fs::remove_file(unfinished)?;
-        Ok(diagnostics)
+        Ok((finished.succeeded, make_log::diagnostics(&finished.output)))
     }
 }
 
@@ -256,10 +269,10 @@ fn copy_relative(relative: &Entry, dir: &Path, home: &Path, lock: &WriteLock) ->
     if idle.is_none() || !from.join(STATE).exists() || from.join(UNFINISHED).exists() {
         return Ok(false);
     }
-    copy("--link", &from.join(SOURCE), &dir.join(SOURCE), lock)?;
+    job::copy("--link", &from.join(SOURCE), &dir.join(SOURCE), lock)?;
     remove_path(&dir.join(OBJECTS))?;
     let (objects, their_copy) = (from.join(OBJECTS), dir.join(OBJECTS));
-    copy("--reflink=auto", &objects, &their_copy, lock)?;
+    job::copy("--reflink=auto", &objects, &their_copy, lock)?;
     fs::copy(from.join(STATE), dir.join(STATE))?;
 
     // objtool's own build records absolute paths. Were it rebuilt, every object would follow.
@@ -272,16 +285,6 @@ fn copy_relative(relative: &Entry, dir: &Path, home: &Path, lock: &WriteLock) ->
         }
     }
     Ok(true)
-}
-
-fn copy(how: &str, from: &Path, to: &Path, lock: &WriteLock) -> Result<()> {
-    let mut cp = Command::new("cp");
-    cp.args(["--archive", "--no-target-directory", how]);
-    cp.arg(from).arg(to);
-    let cp = job::run(cp, lock, |_| ())?;
-    let complaint = cp.output.lines().next().unwrap_or_default();
-    ensure!(cp.succeeded, "cannot copy {}: {complaint}", from.display());
-    Ok(())
 }
 
 pub(crate) fn ensure_kbuild_accepts(path: &Path) -> Result<()> {

@@ -82,7 +82,7 @@ impl Files {
     }
 
     /// Adds a program with its standard library, and puts it on the guest's `PATH` as `name`.
-    fn add_program(&mut self, program: &Path, name: Option<&str>) -> Result<()> {
+    pub(super) fn add_program(&mut self, program: &Path, name: Option<&str>) -> Result<()> {
         let program = &absolute(program)?;
         if self.sources.contains_key(program) && name.is_none() {
             return Ok(());

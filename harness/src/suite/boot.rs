@@ -10,6 +10,7 @@ use super::{
     ledger::Printed,
     plan::{Action, Boot, Run},
     seats::Seat,
+    user_tests,
     watch::{died, unjudged, watch},
 };
 use crate::{
@@ -73,10 +74,16 @@ pub(super) fn run(
                 aftermath(&mut session, &mut whole)?;
             }
             let flooded = printed.parser().is_flooded();
-            let cases = match run.action {
+            let mut cases = match run.action {
                 Action::Check => Vec::new(),
                 _ => printed.judge(&mut whole, status),
             };
+            // No gap excuses a hang or a crash, nor the report that is filed below.
+            if let Some(gaps) = &run.gaps {
+                let has_ended = status.is_some() && whole.post_mortem.is_none();
+                let results = cases.iter_mut().chain(has_ended.then_some(&mut whole));
+                results.for_each(|result| user_tests::excuse(result, gaps));
+            }
             let log = session.take_log();
             file_log(&mut whole, &log);
             let cut_short = flooded || whole.was_ended || whole.post_mortem.is_some();

@@ -31,6 +31,7 @@ use perfclock_protocol::CheckInfo;
 pub(crate) use results::{CheckResult, Report, Totals, Verdict};
 use seats::{GUESTS_PER_SEAT, Seats};
 pub(crate) use select::Shard;
+use user_tests::Programs;
 pub(crate) use user_tests::Wanted;
 
 use crate::{
@@ -38,7 +39,7 @@ use crate::{
     kbuild::Kernel,
     payload::program,
     progress::Step,
-    target::{Build, Fragment, Machine, Target},
+    target::{Build, Machine, Target},
     vm::Launcher,
 };
 
@@ -93,34 +94,34 @@ impl Options {
 pub(crate) struct Suite<'a> {
     options: &'a Options,
     checks: Vec<CheckInfo>,
-    programs: Vec<user_tests::Test>,
-    fragments: Vec<Fragment>,
+    programs: Programs,
 }
 
 impl<'a> Suite<'a> {
     /// A mistyped filter is refused here, before it has cost a kernel.
     pub(crate) fn prepare(options: &'a Options, target: &Target) -> Result<Self> {
-        let (mut programs, fragments) = options.user_tests.programs(target)?;
+        let mut programs = options.user_tests.programs(target)?;
         let mut checks = Vec::new();
         if options.user_tests.is_empty() {
             checks = options
                 .shard
                 .of(select::select(program::catalogue()?, &options.filters)?)?;
         } else if options.user_tests.kunit.is_empty() {
-            programs = select::select_user_tests(programs, &options.filters)?;
+            programs.tests = select::select_user_tests(programs.tests, &options.filters)?;
         }
         Ok(Self {
             options,
             checks,
             programs,
-            fragments,
         })
     }
 
     /// `build` with the config that the tests ask for.
     pub(crate) fn fitted(&self, build: &Build) -> Build {
         let mut build = build.clone();
-        build.fragments.extend(self.fragments.iter().cloned());
+        build
+            .fragments
+            .extend(self.programs.fragments.iter().cloned());
         build
     }
 
@@ -131,8 +132,8 @@ impl<'a> Suite<'a> {
         kernel: impl FnOnce() -> Result<Kernel>,
     ) -> Result<Vec<String>> {
         let user_tests = match self.options.user_tests.kunit.is_empty() {
-            true if self.programs.is_empty() => Vec::new(),
-            true => self.options.shard.of(self.programs.clone())?,
+            true if self.programs.tests.is_empty() => Vec::new(),
+            true => self.options.shard.of(self.programs.tests.clone())?,
             false => self.user_tests(&Launcher::new(&kernel()?, machine, None)?)?,
         };
         let ours = self.checks.iter().map(|check| check.name.clone());
@@ -143,7 +144,7 @@ impl<'a> Suite<'a> {
 
     fn user_tests(&self, launcher: &Launcher) -> Result<Vec<user_tests::Test>> {
         let all = [
-            self.programs.clone(),
+            self.programs.tests.clone(),
             self.options.user_tests.suites(launcher)?,
         ]
         .concat();
@@ -166,7 +167,9 @@ impl<'a> Suite<'a> {
         show: impl FnMut(&CheckResult) -> Result<()>,
     ) -> Result<Report> {
         let options = self.options;
-        let launcher = Launcher::new(kernel, machine, options.log_dir.as_deref())?;
+        let mut machine = machine.clone();
+        machine.disk.extend(self.programs.disk.clone());
+        let launcher = Launcher::new(kernel, &machine, options.log_dir.as_deref())?;
         let plan = match options.user_tests.is_empty() {
             true => plan::plan(&self.checks, &launcher, options)?,
             false => plan::plan_user_tests(&self.user_tests(&launcher)?, &launcher, options),
@@ -193,8 +196,7 @@ pub(crate) fn run_named(kernel: &Kernel, machine: &Machine, names: Vec<String>) 
     let suite = Suite {
         checks: select::select(program::catalogue()?, &names)?,
         options: &Options::new(names, Wanted::default()),
-        programs: Vec::new(),
-        fragments: Vec::new(),
+        programs: Programs::default(),
     };
     suite.run(kernel, machine)
 }

@@ -15,6 +15,7 @@ use crate::{
     payload::{
         Files,
         kits::{self, Kit},
+        kselftest::Gaps,
     },
     vm::{Launcher, Shape},
 };
@@ -43,6 +44,7 @@ pub(super) struct Run {
     pub is_endless: bool,
     pub shown: Shown,
     pub action: Action,
+    pub gaps: Option<Gaps>,
 }
 
 pub(super) enum Action {
@@ -91,6 +93,7 @@ pub(super) fn plan(checks: &[CheckInfo], launcher: &Launcher, options: &Options)
                         is_endless: false,
                         shown: Shown::Nothing,
                         action: Action::Check,
+                        gaps: None,
                     });
                 }
             }
@@ -108,8 +111,8 @@ pub(super) fn plan_user_tests(tests: &[Test], launcher: &Launcher, options: &Opt
     for (place, (test, round)) in tests.iter().flat_map(rounds).enumerate() {
         let seed = options.seed.wrapping_add(round);
         let (shape, files, action) = match &test.start {
-            Start::Command(command, files) => {
-                (Shape::default(), files, Action::Command(command.clone()))
+            Start::Command(command, files, shape) => {
+                (shape.clone(), files, Action::Command(command.clone()))
             }
             Start::Boot(shape) => (shape.clone(), &nothing, Action::Boot),
             Start::Never(why) => {
@@ -138,6 +141,7 @@ pub(super) fn plan_user_tests(tests: &[Test], launcher: &Launcher, options: &Opt
                 (false, _) => Shown::Nothing,
             },
             action,
+            gaps: test.gaps.clone(),
         };
         boots.push(Boot {
             shape,

@@ -61,7 +61,7 @@ pub(crate) enum Verdict {
     Skip(String),
     /// The host stalled during every attempt, so the check's failure means nothing.
     Stalled(String),
-    /// The test does not build, so it says nothing of the kernel.
+    /// The test does not build or lacks a program, so it says nothing of the kernel.
     Error(String),
 }
 
@@ -223,7 +223,7 @@ impl std::fmt::Display for Totals {
             write!(f, ", {stalled} without a verdict because the host stalled")?;
         }
         if let errors @ 1.. = self.errors {
-            write!(f, ", {errors} not built")?;
+            write!(f, ", {errors} could not run")?;
         }
         Ok(())
     }

@@ -65,6 +65,8 @@ pub(super) struct GuestSetup<'a> {
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Shape {
     pub virtual_time: bool,
+    /// A CPU that waits for its turn would be charged the wait, so there is one if they take turns.
+    pub times_cpus: bool,
     /// The least memory, in MiB.
     pub memory: u32,
     pub boot_args: Vec<String>,

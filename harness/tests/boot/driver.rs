@@ -114,6 +114,15 @@ impl Finished {
     }
 }
 
+/// Puts the default kernel's patches in `dir`, for others to go on top.
+pub(crate) fn copy_the_series(dir: &Path) {
+    let series = concat!(env!("CARGO_MANIFEST_DIR"), "/../kernel-patches/6.12");
+    for patch in fs::read_dir(series).unwrap() {
+        let patch = patch.unwrap();
+        fs::copy(patch.path(), dir.join(patch.file_name())).unwrap();
+    }
+}
+
 pub(crate) fn text(path: &Path) -> &str {
     path.to_str().unwrap()
 }

@@ -60,7 +60,7 @@ fn an_edit_reaches_the_guest_and_nothing_is_written_beside_the_source() {
 }
 
 #[test]
-fn a_variable_that_the_makefile_names_is_obeyed_each_time() {
+fn a_variable_is_obeyed_each_time_even_if_its_name_is_computed() {
     let dir = tempfile::tempdir().unwrap();
     write_module(
         dir.path(),
@@ -69,12 +69,12 @@ fn a_variable_that_the_makefile_names_is_obeyed_each_time() {
     );
     fs::write(
         dir.path().join("my tuned/Makefile"),
-        "obj-m := tuned.o\nccflags-y := -DLEVEL=$(LEVEL)\n",
+        "obj-m := tuned.o\nccflags-y := -DLEVEL=$(LEVEL_$(words a b))\n",
     )
     .unwrap();
     for (level, status) in [("1", 0), ("2", 2)] {
         let mut command = bare(&["build", "--module=my tuned"]);
-        command.current_dir(&dir).env("LEVEL", level);
+        command.current_dir(&dir).env("LEVEL_2", level);
         finish(command).exits(status);
     }
 }

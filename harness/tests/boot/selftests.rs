@@ -1,10 +1,12 @@
-//! A collection of selftests that only partly builds, and a test after each patch.
+//! A collection of selftests that only partly builds or runs, and a test after each patch.
 
-use std::{fs, path::Path};
+mod source;
+
+use std::fs;
 
 use tempfile::TempDir;
 
-use crate::driver::{bare, finish, text};
+use crate::driver::{bare, copy_the_series, finish, text};
 
 const TOY: &str = "tools/testing/selftests/toy";
 
@@ -24,7 +26,7 @@ fn patch(subject: &str, files: &[(&str, &str)]) -> String {
 }
 
 fn collection() -> String {
-    let makefile = "TEST_GEN_PROGS := $(basename $(wildcard *.c))\ninclude ../lib.mk";
+    let makefile = "TEST_GEN_PROGS := $(basename $(wildcard *.c))\nTEST_PROGS := $(wildcard *.sh)\ninclude ../lib.mk";
     // With a full buffer, its child would print the line again.
     let counts = "#include <stdio.h>\n#include <sys/wait.h>\n#include <unistd.h>
         int main(int count, char **words) {
@@ -51,12 +53,7 @@ fn a_program_that_does_not_build_has_no_verdict_and_the_others_run() {
         patch("Break one", &[("broken.c", "#include <none-such.h>")]),
     ]);
     // On top of the series, which leaves the default kernel as it is.
-    for patch in
-        fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../kernel-patches/6.12")).unwrap()
-    {
-        let patch = patch.unwrap();
-        fs::copy(patch.path(), dir.path().join(patch.file_name())).unwrap();
-    }
+    copy_the_series(dir.path());
     let test = |wanted| {
         finish(bare(&[
             "test",
@@ -77,6 +74,42 @@ fn a_program_that_does_not_build_has_no_verdict_and_the_others_run() {
         .exits(1)
         .prints("status 13");
     test("toy:none-such").exits(2).complains("has no none-such");
+}
+
+#[test]
+fn a_script_loses_only_the_verdicts_that_a_missing_program_decides() {
+    let cases = "#!/bin/sh\necho TAP version 13; echo 1..3
+        ./counts >/dev/null && echo ok 1 counts
+        ./broken || echo not ok 2 broken
+        echo not ok 3 other";
+    let files = [
+        ("broken.c", "#include <none-such.h>"),
+        ("cases.sh", cases),
+        (
+            "gnu.sh",
+            "#!/bin/sh\n/usr/bin/true && sed --version | grep -qP 'GNU sed\\)'",
+        ),
+        ("lacks.sh", "#!/bin/sh\nnone-such-tool || exit 1"),
+        ("whole.sh", "#!/bin/sh\n./broken; true"),
+    ];
+    let dir = directory(&[collection(), patch("Add scripts", &files)]);
+    copy_the_series(dir.path());
+    let flags = ["--patches", text(dir.path()), "--kselftest=toy", ".sh"];
+    let finished = finish(bare(&[&["test", "--json"], &flags[..]].concat())).exits(1);
+    assert_eq!(
+        finished.verdicts(),
+        [
+            "pass toy::cases.sh / counts",
+            "error toy::cases.sh / broken",
+            "fail toy::cases.sh / other",
+            "pass toy::gnu.sh",
+            "error toy::lacks.sh",
+            "error toy::whole.sh",
+        ]
+    );
+    finished
+        .prints("it runs broken, which does not build")
+        .prints("it calls none-such-tool, which the guest lacks");
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod fetch;
 mod kernel_log;
 mod mounts;
 mod network;
+pub(crate) mod on_disk;
 mod processes;
 mod reboot;
 mod system;

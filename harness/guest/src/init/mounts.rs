@@ -22,26 +22,39 @@ use walkdir::WalkDir;
 
 use super::system;
 
-/// Type, mount point, and the config option if the guest cannot do without it. `/tmp` stays on
-/// the root file system, where a mount would hide the files that the host added.
-const KERNEL_MOUNTS: &[(&str, &str, Option<&str>)] = &[
-    ("proc", "/proc", Some("CONFIG_PROC_FS")),
-    ("sysfs", "/sys", Some("CONFIG_SYSFS")),
-    ("devtmpfs", "/dev", Some("CONFIG_DEVTMPFS")),
-    ("devpts", "/dev/pts", None),
-    ("tmpfs", "/dev/shm", None),
-    ("cgroup2", "/sys/fs/cgroup", None),
-    ("configfs", "/sys/kernel/config", None),
-    ("debugfs", "/sys/kernel/debug", None),
-    ("tracefs", "/sys/kernel/tracing", None),
+/// Type, mount point, mount options, and the config option if the guest cannot do without it.
+/// `/tmp` stays on the root file system, where a mount would hide the files that the host added.
+const KERNEL_MOUNTS: &[(&str, &str, &str, Option<&str>)] = &[
+    ("proc", "/proc", "", Some("CONFIG_PROC_FS")),
+    ("sysfs", "/sys", "", Some("CONFIG_SYSFS")),
+    ("devtmpfs", "/dev", "", Some("CONFIG_DEVTMPFS")),
+    ("devpts", "/dev/pts", "", None),
+    ("tmpfs", "/dev/shm", "", None),
+    // As systemd mounts it, which the kernel's selftests take for granted.
+    ("cgroup2", "/sys/fs/cgroup", "nsdelegate", None),
+    ("configfs", "/sys/kernel/config", "", None),
+    ("debugfs", "/sys/kernel/debug", "", None),
+    ("tracefs", "/sys/kernel/tracing", "", None),
 ];
 
 const NINE_P: &str = "trans=virtio,version=9p2000.L,msize=512000";
 const OVERLAY: &str = "lowerdir=/host,upperdir=/changes/upper,workdir=/changes/work";
 
-fn mount_new(kind: &str, source: &str, at: &Path, flags: MsFlags, options: &str) -> Result<()> {
+pub(super) fn mount_new(
+    kind: &str,
+    source: &str,
+    at: &Path,
+    flags: MsFlags,
+    options: &str,
+) -> Result<()> {
     fs::create_dir_all(at)?;
     Ok(mount(Some(source), at, Some(kind), flags, Some(options))?)
+}
+
+/// With the mounts below it.
+pub(super) fn bind(from: &Path, to: &Path) -> nix::Result<()> {
+    let (flags, none) = (MsFlags::MS_BIND | MsFlags::MS_REC, None::<&str>);
+    mount(Some(from), to, none, flags, none)
 }
 
 fn move_mount(from: &str, to: &str) -> nix::Result<()> {
@@ -50,7 +63,7 @@ fn move_mount(from: &str, to: &str) -> nix::Result<()> {
 
 /// Makes the mount at `dir` the root, as `switch_root` would. It goes on top of the old root, or
 /// the kernel would take this for a chroot and refuse user namespaces.
-fn switch_root(dir: &str) -> Result<()> {
+pub(super) fn switch_root(dir: &str) -> Result<()> {
     env::set_current_dir(dir)?;
     move_mount(".", "/")?;
     Ok(chroot(".")?)
@@ -58,15 +71,13 @@ fn switch_root(dir: &str) -> Result<()> {
 
 /// `pivot_root` refuses the mount that the kernel starts on, but not a second one of its files.
 pub(super) fn leave_first_mount() -> Result<()> {
-    let (any_dir, none) = ("/root", None::<&str>);
-    mount(Some("/"), any_dir, none, MsFlags::MS_BIND, none)?;
+    let any_dir = "/root";
+    bind("/".as_ref(), any_dir.as_ref())?;
     switch_root(any_dir)
 }
 
 pub(super) fn mount_kernels() -> Result<()> {
-    for &(kind, target, required) in KERNEL_MOUNTS {
-        // As systemd mounts it, which the kernel's selftests take for granted.
-        let options = if kind == "cgroup2" { "nsdelegate" } else { "" };
+    for &(kind, target, options, required) in KERNEL_MOUNTS {
         let mounted = mount_new(kind, kind, target.as_ref(), MsFlags::empty(), options);
         if let Some(option) = required {
             mounted
@@ -116,7 +127,8 @@ fn enter_hosts_root() -> Result<()> {
     let on_top = File::open(OVERLAY_PATH)?;
     switch_root("/next")?;
     // Only now do the host's links, such as /bin, lead where they should.
-    copy_to_root(format!("/proc/self/fd/{}/", on_top.as_raw_fd()).as_ref())?;
+    let on_top = format!("/proc/self/fd/{}/", on_top.as_raw_fd());
+    copy_into(on_top.as_ref(), "/".as_ref())?;
     // Of two entries with one name or id, the host's comes first and wins.
     let mut users = File::options()
         .append(true)
@@ -125,10 +137,10 @@ fn enter_hosts_root() -> Result<()> {
     Ok(writeln!(users, "user:*:1000:1000::/tmp:/bin/sh")?)
 }
 
-fn copy_to_root(from: &Path) -> Result<()> {
+pub(super) fn copy_into(from: &Path, dir: &Path) -> Result<()> {
     for entry in WalkDir::new(from).min_depth(1) {
         let entry = entry?;
-        let to = Path::new("/").join(entry.path().strip_prefix(from)?);
+        let to = dir.join(entry.path().strip_prefix(from)?);
         if entry.file_type().is_dir() {
             fs::create_dir_all(&to)
         } else {

@@ -5,7 +5,7 @@ use std::{
     ffi::OsStr,
     fmt::Write,
     fs,
-    io::ErrorKind,
+    io::{self, ErrorKind},
     os::unix::{
         ffi::OsStrExt,
         process::{CommandExt, ExitStatusExt},
@@ -23,6 +23,8 @@ use perfclock_protocol::ByteBuf;
 
 /// How many tasks a description covers.
 const MAX_DESCRIBED: usize = 32;
+/// A shell's status for a program that is there but does not start.
+pub(super) const CANNOT_RUN: u8 = 126;
 
 /// A command with nothing of init's environment.
 pub(super) fn command(program: impl AsRef<OsStr>, environment: &[(ByteBuf, ByteBuf)]) -> Command {
@@ -46,13 +48,18 @@ pub(super) fn start(mut command: Command) -> nix::Result<Pid> {
     // SAFETY: the call takes no pointers. It undoes `favour_this_thread`.
     unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, 0) };
     let error = command.exec();
+    process::exit(did_not_start(&command, &error).into())
+}
+
+/// Says why, and returns the status that a shell would give.
+pub(super) fn did_not_start(command: &Command, error: &io::Error) -> u8 {
     let (status, remedy) = match error.kind() {
         ErrorKind::NotFound => (127, "; --add brings in a program or its interpreter"),
-        _ => (126, ""),
+        _ => (CANNOT_RUN, ""),
     };
     let program = command.get_program().display();
     eprintln!("cannot run {program} in the guest: {error}{remedy}");
-    process::exit(status)
+    status
 }
 
 /// Waits for `child`, reaping orphans meanwhile.
@@ -71,15 +78,17 @@ pub(super) fn kill_all() {
     while reap().is_ok() {}
 }
 
+fn all() -> impl Iterator<Item = Pid> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| Some(Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)))
+}
+
 pub(super) fn kill_session(leader: Pid) {
     // A zombie stays listed, and a process can fork while the list is read.
     let mut killed = BTreeSet::new();
     loop {
-        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        let pids = entries
-            .filter_map(|entry| Some(Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)));
         let new = Vec::from_iter(
-            pids.filter(|&pid| getsid(Some(pid)) == Ok(leader) && killed.insert(pid)),
+            all().filter(|&pid| getsid(Some(pid)) == Ok(leader) && killed.insert(pid)),
         );
         if new.is_empty() {
             break;
@@ -124,17 +133,11 @@ fn is_kernel_thread(process: &Path) -> bool {
 
 /// The state and kernel stack of each user task but init's.
 pub(super) fn describe() -> String {
-    let entries = |dir: PathBuf| fs::read_dir(dir).into_iter().flatten().flatten();
-    let tasks = entries("/proc".into())
-        .filter(|entry| {
-            entry
-                .file_name()
-                .to_string_lossy()
-                .parse::<u32>()
-                .is_ok_and(|pid| pid > 1)
-        })
-        .filter(|process| !is_kernel_thread(&process.path()))
-        .flat_map(|process| entries(process.path().join("task")));
+    let tasks = (all().filter(|pid| pid.as_raw() > 1))
+        .map(|pid| PathBuf::from(format!("/proc/{pid}")))
+        .filter(|process| !is_kernel_thread(process))
+        .flat_map(|process| fs::read_dir(process.join("task")))
+        .flat_map(Iterator::flatten);
     let mut text = String::new();
     for task in tasks.take(MAX_DESCRIBED) {
         let read = |name| fs::read_to_string(task.path().join(name)).unwrap_or_default();

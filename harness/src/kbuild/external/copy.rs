@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    env, fs,
+    fs,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
@@ -59,11 +59,12 @@ pub(crate) fn check(dir: &Path) -> Result<()> {
             .any(|name| dir.join(name).is_file()),
         "it has no Kbuild or Makefile; one with the line `obj-m += NAME.o` builds NAME.c"
     );
-    ensure!(!is_a_kernel(dir), "it is a kernel; --source takes that");
+    ensure!(!holds_kbuild(dir), "it is a kernel; --source takes that");
     Ok(())
 }
 
-fn is_a_kernel(dir: &Path) -> bool {
+/// A kernel's source, build or headers. `is_kernel_tree` would also take a module with a Kconfig.
+fn holds_kbuild(dir: &Path) -> bool {
     dir.join("scripts/Kbuild.include").exists() || dir.join("include/config").is_dir()
 }
 
@@ -73,7 +74,7 @@ fn is_wanted(entry: &DirEntry) -> bool {
         _ if entry.depth() == 0 => true,
         true => {
             name != ".git"
-                && !is_a_kernel(entry.path())
+                && !holds_kbuild(entry.path())
                 && !entry.path().join("CACHEDIR.TAG").exists()
         }
         false => !LEFTOVERS.iter().any(|end| name.ends_with(end)),
@@ -105,7 +106,7 @@ impl Source {
                     let node = Node::read(&real)
                         .with_context(|| format!("cannot read {}", entry.path().display()))?;
                     let Some(node) = node else { continue };
-                    let version = node.digest() + &variables_in(name, &node);
+                    let version = node.digest();
                     (Content::Read(node), version)
                 }
             };
@@ -146,20 +147,4 @@ impl Source {
         }
         Ok(())
     }
-}
-
-/// Those of the environment that a Makefile names, with their values, since make obeys them.
-fn variables_in(name: &Path, node: &Node) -> String {
-    let name = name.file_name().unwrap_or_default().to_string_lossy();
-    let is_for_make =
-        name.starts_with("Makefile") || name.starts_with("Kbuild") || name.ends_with(".mk");
-    let (true, Node::File { bytes, .. }) = (is_for_make, node) else {
-        return String::new();
-    };
-    let text = String::from_utf8_lossy(bytes);
-    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    let set = words
-        .filter(|word| !word.is_empty())
-        .filter_map(|word| Some((word, env::var_os(word)?)));
-    format!("{:?}", BTreeMap::from_iter(set))
 }

@@ -3,7 +3,8 @@
 mod copy;
 
 use std::{
-    fs,
+    collections::BTreeMap,
+    env, fs,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -30,6 +31,8 @@ use crate::{
 
 const BUILDS_KEPT: usize = 32;
 const MANIFEST: &str = "modules.json";
+/// A shell changes these from one command to the next, so make does not get them.
+const FLEETING: [&str; 4] = ["_", "OLDPWD", "PWD", "SHLVL"];
 pub(super) const SYMBOL_LIST: &str = "Module.symvers";
 
 #[derive(Clone, Debug)]
@@ -50,9 +53,18 @@ impl External {
 }
 
 /// What `make -C` is given to build a module.
-pub(super) enum Headers {
+pub(crate) enum Headers {
     Ours(Box<WorkTree>),
     Given(PathBuf),
+}
+
+impl Headers {
+    pub(crate) fn dir(&self) -> Result<PathBuf> {
+        match self {
+            Self::Ours(work) => Ok(work.objects()),
+            Self::Given(dir) => Ok(dir.canonicalize()?),
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -71,7 +83,7 @@ pub(super) fn build(
     headers: impl Fn() -> Result<Headers>,
 ) -> Result<Vec<External>> {
     let cache = Cache::open()?;
-    let mut key = kernel.with(&toolchain.key);
+    let mut key = kernel.with(&toolchain.key).with(environment());
     let (mut modules, mut symbol_lists) = (Vec::<External>::new(), Vec::new());
     for dir in dirs {
         let source = Source::read(dir)
@@ -112,6 +124,12 @@ pub(super) fn build(
     Ok(modules)
 }
 
+/// All of it counts, since a Makefile can compute a variable's name, or run a script that reads it.
+fn environment() -> String {
+    let lasting = env::vars_os().filter(|(name, _)| !FLEETING.iter().any(|it| name == it));
+    format!("{:?}", BTreeMap::from_iter(lasting))
+}
+
 struct Compilation<'a> {
     cache: &'a Cache,
     toolchain: &'a Toolchain,
@@ -122,9 +140,10 @@ struct Compilation<'a> {
 impl Compilation<'_> {
     fn run(&self, source: &Source, headers: &Headers, out: &Path) -> Result<()> {
         ensure_kbuild_accepts(self.cache.root())?;
-        let (kbuild, kernel_source) = match headers {
-            Headers::Ours(work) => (work.objects(), work.source()),
-            Headers::Given(dir) => (dir.canonicalize()?, PathBuf::new()),
+        let kbuild = headers.dir()?;
+        let kernel_source = match headers {
+            Headers::Ours(work) => work.source(),
+            Headers::Given(_) => PathBuf::new(),
         };
         let name = Key::of(format!("{:?}", (self.dir.canonicalize()?, &kbuild))).finish();
         let work = self.cache.entry(Shelf::Trees, &format!("module-{name}"))?;
@@ -137,6 +156,9 @@ impl Compilation<'_> {
             self.dir.display()
         ));
         let mut make = self.toolchain.make();
+        for name in FLEETING {
+            make.env_remove(name);
+        }
         make.current_dir(&copy)
             .env("PWD", &copy)
             .arg("-C")

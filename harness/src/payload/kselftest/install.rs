@@ -1,12 +1,17 @@
 //! Builds all that can be built of a collection, and keeps the errors of the rest.
 
-use std::{collections::BTreeMap, env, fs, path::Path, sync::LazyLock};
+use std::{
+    collections::BTreeMap,
+    env, fs,
+    path::{Path, PathBuf},
+    sync::LazyLock,
+};
 
 use anyhow::{Result, anyhow, bail};
 use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 
-use super::SOURCE_DIR;
+use super::{SOURCE_DIR, TypedKernel};
 use crate::{
     exit::Fault,
     host::{
@@ -14,25 +19,23 @@ use crate::{
         job,
         key::Key,
     },
-    kbuild::{Recipe, tree::Tree},
-    progress::Step,
+    kbuild::{NO_HEADERS, Recipe, make_log, tree::Tree, work_tree::WorkTree},
+    progress::{self, Step},
     text::regex,
 };
 
-const RECORD: &str = "failures.json";
-/// Such a failure must not be kept as the test's own.
-const PASSING_TROUBLE: [&str; 3] = ["Killed signal", "No space left", "Disk quota exceeded"];
+const RECORD: &str = "unbuilt.json";
 const ERROR_LINES: usize = 12;
 
 /// How make ends the output of a target that has failed.
 static FAILED: LazyLock<Regex> = LazyLock::new(|| {
-    regex(
-        r"^make.*(?:\[\S+: (\S+)\] Error \d+ \(ignored\)|No rule to make target '.*', needed by '(\S+)')",
-    )
+    regex(r"^make.*(?:\[\S+: (\S+)\] Error \d+|No rule to make target '.*', needed by '(\S+)')")
 });
 static COMPLAINT: LazyLock<Regex> = LazyLock::new(|| {
-    regex(r"(?i)error:|undefined reference|cannot find|not found|no such file|no rule")
+    regex(r"(?i)error:|undefined reference|cannot find|not found|no such file|no rule|\*\*\* [^\[]")
 });
+/// How rsync names a file that it was to install.
+static NOT_INSTALLED: LazyLock<Regex> = LazyLock::new(|| regex(r#"link_stat "(.+)" failed"#));
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Failures {
@@ -59,55 +62,116 @@ fn host_state(recipe: &Recipe) -> String {
     format!("{:?}", (Vec::from_iter(times), env::var_os("PATH")))
 }
 
-pub(super) fn run(recipe: &Recipe, tree: &Tree, name: &str) -> Result<(Entry, Failures)> {
+pub(super) fn run(
+    recipe: &Recipe,
+    tree: &Tree,
+    name: &str,
+    kernel: Option<&TypedKernel>,
+) -> Result<(Entry, Failures)> {
     job::require(["rsync"])?;
-    let (key, host) = (
-        Key::of(tree.key()).with(name).with(RECORD),
-        host_state(recipe),
-    );
-    let (entry, failures) = attempt(recipe, tree, name, key.clone())?;
+    let headers = recipe.headers(tree)?;
+    let attempt = |key| -> Result<_> {
+        let entry = recipe.product(tree, "kselftest", key, |work, dir| {
+            let failures = Failures {
+                files: install(work, name, headers.path(), kernel, dir)?,
+                host: host_state(recipe),
+            };
+            cache::write_json(&dir.join(RECORD), &failures)
+        })?;
+        let failures: Failures = cache::read_json(&entry.path().join(RECORD)).unwrap_or_default();
+        Ok((entry, failures))
+    };
+    let mut key = Key::of(tree.key()).with(name).with(RECORD);
+    if let Some(typed) = kernel {
+        key = key.with(&typed.btf).with_version_of(&typed.kernel.image)?;
+    }
+    let ((entry, failures), host) = (attempt(key.clone())?, host_state(recipe));
     match failures.files.is_empty() || failures.host == host {
         true => Ok((entry, failures)),
-        false => attempt(recipe, tree, name, key.with(host)),
+        false => attempt(key.with(host)),
     }
 }
 
-fn attempt(recipe: &Recipe, tree: &Tree, name: &str, key: Key) -> Result<(Entry, Failures)> {
-    let headers = recipe.headers(tree)?;
-    let entry = recipe.product(tree, "kselftest", key, |work, dir| {
-        let step = Step::start(format_args!("Building the selftests {name}"));
-        // Their Makefiles do not know every header that a program depends on.
-        let objects = work.objects().join("selftests");
-        cache::remove_path(&objects)?;
-        fs::create_dir(&objects)?;
+fn setting(name: &str, path: &Path) -> String {
+    format!("{name}={}", path.display())
+}
+
+/// Fills `dir`, and returns the files that could not be made.
+fn install(
+    work: &WorkTree,
+    name: &str,
+    headers: &Path,
+    kernel: Option<&TypedKernel>,
+    dir: &Path,
+) -> Result<Vec<(String, String)>> {
+    // Their Makefiles do not know every header that a program depends on.
+    let top = work.objects().join("selftests");
+    cache::remove_path(&top)?;
+    fs::create_dir(&top)?;
+    let objects = top.join("kselftest");
+    let mut settings = vec![format!(
+        "KHDR_INCLUDES=-isystem {}/include",
+        headers.display()
+    )];
+    let for_modules = (kernel.map(|it| it.kernel.module_headers()).transpose()?).flatten();
+    match kernel {
+        None => settings.push(setting("O", &top)),
+        Some(typed) => {
+            // Left to itself, the Makefile takes the types of the host's kernel.
+            let btf = top.join("vmlinux");
+            fs::write(&btf, &typed.btf)?;
+            // `O` would also reach the make that builds its modules.
+            settings.extend([setting("VMLINUX_BTF", &btf), setting("BUILD", &objects)]);
+            match &for_modules {
+                Some(headers) => settings.extend([
+                    setting("KDIR", &headers.dir()?),
+                    setting("GENDIR", &headers.dir()?.join("include/generated")),
+                ]),
+                None => progress::warn(format_args!("a part of {name} {NO_HEADERS}")),
+            }
+        }
+    }
+
+    let step = Step::start(format_args!("Building the selftests {name}"));
+    let make = |below: &Path, words: &[&str]| {
         let mut make = work.make_command();
-        make.args(["-C", SOURCE_DIR, "install", "SKIP_TARGETS="])
-            .args(["--ignore-errors", "--keep-going", "--output-sync=target"])
-            .arg(format!("TARGETS={name}"))
-            .arg(format!("O={}", objects.display()))
-            .arg(format!(
-                "KHDR_INCLUDES=-isystem {}/include",
-                headers.path().display()
-            ))
-            .arg(format!("INSTALL_PATH={}", dir.display()));
-        let said = work
-            .run(&step, make)?
-            .replace(&format!("{}/", work.source().display()), "");
-        if let Some(line) = said
-            .lines()
-            .find(|line| PASSING_TROUBLE.iter().any(|it| line.contains(it)))
-        {
+        make.arg("-C").arg(Path::new(SOURCE_DIR).join(below));
+        make.arg("--output-sync=target").args(&settings).args(words);
+        let (_, said) = work.try_run(&step, make)?;
+        // Such a failure must not be kept as the test's own.
+        if let Some(line) = make_log::passing_trouble(&said) {
             bail!("the host could not build the selftests {name}: {line}");
         }
-        step.done();
-        let failures = Failures {
-            files: failed_files(&said),
-            host: host_state(recipe),
-        };
-        cache::write_json(&dir.join(RECORD), &failures)
-    })?;
-    let failures = cache::read_json(&entry.path().join(RECORD)).unwrap_or_default();
-    Ok((entry, failures))
+        Ok(said)
+    };
+    let targets = format!("TARGETS={name}");
+    let at_top =
+        |words: &[&str]| make("".as_ref(), &[&[&targets, "SKIP_TARGETS="], words].concat());
+    let shortened = |said: String| said.replace(&format!("{}/", work.source().display()), "");
+    let mut files = failed_files(&shortened(at_top(&["--keep-going", "all"])?));
+    // Were errors ignored while building too, make would compile all that depends on a broken file.
+    let installing = at_top(&[
+        "--ignore-errors",
+        "--old-file=all",
+        "MAKE=make --old-file=all",
+        &setting("INSTALL_PATH", dir),
+        "install",
+    ])?;
+    // Make does not say for which failure it gave a file up, unless it is asked for that one alone.
+    for found in NOT_INSTALLED.captures_iter(&installing) {
+        let path = PathBuf::from(&found[1]);
+        let file = path.file_name().unwrap_or_default().to_string_lossy();
+        if let Some(output) = path.parent()
+            && let Ok(below) = output.strip_prefix(&objects)
+            && !files.iter().any(|(name, _)| *name == file)
+        {
+            let said = shortened(make(below, &[&setting("OUTPUT", output), &found[1]])?);
+            let first = failed_files(&said).into_iter().next();
+            files.extend(first.map(|(_, said)| (file.into_owned(), said)));
+        }
+    }
+    step.done();
+    Ok(files)
 }
 
 fn failed_files(said: &str) -> Vec<(String, String)> {
@@ -117,10 +181,9 @@ fn failed_files(said: &str) -> Vec<(String, String)> {
         let Some((_, [target])) = FAILED.captures(line).map(|found| found.extract()) else {
             continue;
         };
-        let shown = lines.drain(..).skip_while(|line| !COMPLAINT.is_match(line));
-        let shown = shown
-            .filter(|line| !line.ends_with("(ignored)"))
-            .take(ERROR_LINES);
+        let said = Vec::from_iter(lines.drain(..).filter(|line| !line.contains("] Error ")));
+        let first = said.iter().position(|line| COMPLAINT.is_match(line));
+        let shown = said[first.unwrap_or(0)..].iter().copied().take(ERROR_LINES);
         let name = target.rsplit('/').next().unwrap_or(target);
         files.push((name.to_owned(), Vec::from_iter(shown).join("\n")));
     }
@@ -132,30 +195,16 @@ impl Failures {
         self.files.iter().any(|(name, _)| name == file)
     }
 
-    /// Why `program` of the collection in `dir` cannot be run, if it cannot.
-    pub(super) fn obstacle(&self, dir: &Path, program: &str) -> Option<String> {
-        let errors =
-            BTreeMap::from_iter(self.files.iter().rev().map(|(name, said)| (&**name, said)));
-        if !dir.join(program).exists() {
-            // Where one of its objects has failed, the linker only misses that.
-            let own = errors
-                .get(&*format!("{program}.o"))
-                .or(errors.get(program))
-                .copied();
-            let said = own.or(self.files.first().map(|(_, said)| said))?;
-            return Some(format!("it does not build:\n{said}"));
-        }
-        let script = fs::read_to_string(dir.join(program)).ok()?;
-        let mut called = script.split("./").skip(1).filter_map(|rest| {
-            rest.split(|c: char| !c.is_alphanumeric() && !"_-.".contains(c))
-                .next()
-        });
-        let (helper, said) = called.find_map(|name| {
-            errors
-                .get_key_value(name)
-                .filter(|_| !dir.join(name).exists())
-        })?;
-        Some(format!("it runs {helper}, which does not build:\n{said}"))
+    /// What was said of a program that is not there.
+    pub(super) fn of(&self, program: &str) -> Option<&str> {
+        let errors = BTreeMap::from_iter(
+            self.files
+                .iter()
+                .rev()
+                .map(|(name, said)| (&**name, &**said)),
+        );
+        let first = self.files.first().map(|(_, said)| &**said);
+        errors.get(program).copied().or(first)
     }
 
     pub(super) fn require_none(&self) -> Result<()> {
@@ -171,33 +220,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_error_goes_to_its_own_program_and_to_the_scripts_that_run_that() {
+    fn each_error_goes_to_its_own_program() {
         let said = "a.c:1:1: warning: unused\n\
             b.c:2:1: fatal error: numa.h: No such file or directory\n\
-            make[1]: [../lib.mk:222: /o/net/b] Error 1 (ignored)\n\
+            make[1]: *** [../lib.mk:222: /o/net/b] Error 1\n\
             /usr/bin/ld: cannot find -lcap\n\
-            make[1]: [../lib.mk:222: /o/net/c] Error 1 (ignored)\n";
+            make[1]: *** [../lib.mk:222: /o/net/c] Error 1\n";
         let failures = Failures {
             files: failed_files(said),
             ..Failures::default()
         };
-        let dir = tempfile::tempdir().unwrap();
-        for (name, text) in [
-            ("a", ""),
-            ("runs-a.sh", "./a -c b"),
-            ("runs-c.sh", "./a; ./c -v"),
-        ] {
-            fs::write(dir.path().join(name), text).unwrap();
-        }
-        let obstacles =
-            ["a", "b", "runs-a.sh", "runs-c.sh"].map(|it| failures.obstacle(dir.path(), it));
+        assert!(!failures.has("a"));
         assert_eq!(
-            obstacles.each_ref().map(Option::as_deref),
+            ["b", "c"].map(|it| failures.of(it).unwrap()),
             [
-                None,
-                Some("it does not build:\nb.c:2:1: fatal error: numa.h: No such file or directory"),
-                None,
-                Some("it runs c, which does not build:\n/usr/bin/ld: cannot find -lcap"),
+                "b.c:2:1: fatal error: numa.h: No such file or directory",
+                "/usr/bin/ld: cannot find -lcap",
             ]
         );
     }

@@ -1,22 +1,27 @@
 //! Builds a collection of the kernel's selftests, as its own Makefile installs it.
 
+mod gaps;
 mod install;
+mod tools;
 
 use std::{
-    fmt, fs,
+    fmt,
+    fs::{self, File},
+    io::Read,
     path::{Path, PathBuf},
     process::Command,
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+pub(crate) use gaps::Gaps;
 use perfclock_qemu::Arch;
 use walkdir::WalkDir;
 
 use super::{Files, files::Source};
 use crate::{
     exit::Fault,
-    host::job,
-    kbuild::{Recipe, tree::Tree},
+    host::{bundle, job},
+    kbuild::{Kernel, Recipe, tree::Tree},
     target::Fragment,
     text::shell_line,
 };
@@ -26,6 +31,29 @@ const GUEST_DIR: &str = "/opt/kselftest";
 /// What upstream's runner allows a program, unless the collection's `settings` say otherwise.
 const DEFAULT_SECONDS: u32 = 45;
 const XFAIL_STATUS: u8 = 2;
+/// Has `NAME.config` with what a collection takes for granted, as any distribution's kernel has it.
+const OUR_CONFIGS: &str = "harness/config/kselftest";
+/// The collections that measure what only a disk's file system has.
+const ON_DISK: [&str; 1] = ["cgroup"];
+/// The programs that hold CPU time to a few milliseconds, each with its collection.
+const TIME_CPUS: [(&str, &str); 1] = [("cgroup", "test_cpu")];
+
+/// What one `--kselftest` asks for.
+pub(crate) struct Request {
+    name: String,
+    /// One program and its arguments, or nothing for all.
+    words: Vec<String>,
+    pub fragments: Vec<Fragment>,
+    /// Whether it is built against a [`TypedKernel`].
+    pub needs_btf: bool,
+    pub needs_disk: bool,
+}
+
+/// The kernel under test, with the description of its types.
+pub(crate) struct TypedKernel {
+    pub kernel: Kernel,
+    pub btf: Vec<u8>,
+}
 
 pub(crate) struct Collection {
     pub name: String,
@@ -34,14 +62,14 @@ pub(crate) struct Collection {
     pub programs: Vec<Program>,
     /// Zero for no limit.
     pub seconds: u32,
-    pub fragments: Vec<Fragment>,
 }
 
 pub(crate) struct Program {
     /// With its arguments, if it has any.
     pub name: String,
-    /// The words that start it, or why it is not there.
-    pub start: Result<Vec<String>, String>,
+    pub times_cpus: bool,
+    /// The words that start it, and a script's gaps; or why it cannot be run.
+    pub start: Result<(Vec<String>, Option<Gaps>), String>,
 }
 
 /// The error for a test that this tree does not have.
@@ -55,12 +83,7 @@ impl fmt::Display for Absent {
 }
 
 /// `wanted` is `COLLECTION`, or `COLLECTION:PROGRAM` with any arguments.
-pub(crate) fn build(
-    recipe: &Recipe,
-    tree: &Tree,
-    wanted: &str,
-    interpreters: bool,
-) -> Result<Collection> {
+pub(crate) fn request(tree: &Tree, wanted: &str, arch: Arch) -> Result<Request> {
     let (name, line) = wanted
         .split_once(':')
         .map_or((wanted, None), |(a, b)| (a, Some(b)));
@@ -79,18 +102,38 @@ pub(crate) fn build(
         name.split('/').all(is_word),
         "--kselftest takes a directory below {SOURCE_DIR}, such as timers or net/mptcp, and not `{name}`"
     );
-    if !tree.contains(&format!("{SOURCE_DIR}/{name}/Makefile"))? {
+    let Some(makefile) = tree.text(&format!("{SOURCE_DIR}/{name}/Makefile"))? else {
         let absent = Absent(format!("the source has no {SOURCE_DIR}/{name}/Makefile"));
         return Err(anyhow!(absent).context(Fault::Unbuildable));
-    }
-    let arch = recipe.toolchain.arch;
-    let mut fragments = Vec::new();
+    };
+    let top = name.split('/').next().unwrap_or(name);
+    let origin = format!("{OUR_CONFIGS}/{top}.config");
+    let ours = fs::read_to_string(bundle::root()?.join(&origin)).ok();
+    let mut fragments = Vec::from_iter(ours.map(|text| Fragment { origin, text }));
     for file in ["config".to_owned(), format!("config.{}", arch.gnu_name())] {
         let origin = format!("{SOURCE_DIR}/{name}/{file}");
         fragments.extend(tree.text(&origin)?.map(|text| Fragment { origin, text }));
     }
+    Ok(Request {
+        name: name.into(),
+        words: words.unwrap_or_default(),
+        fragments,
+        needs_btf: makefile.contains("VMLINUX_BTF"),
+        needs_disk: ON_DISK.contains(&name),
+    })
+}
 
-    let (entry, failures) = install::run(recipe, tree, name)?;
+/// `with_tools` also adds what scripts need of the host's programs.
+pub(crate) fn build(
+    recipe: &Recipe,
+    tree: &Tree,
+    request: &Request,
+    kernel: Option<&TypedKernel>,
+    with_tools: bool,
+) -> Result<Collection> {
+    let (name, arch) = (&*request.name, recipe.toolchain.arch);
+    let kernel = kernel.filter(|_| request.needs_btf);
+    let (entry, failures) = install::run(recipe, tree, name, kernel)?;
     let dir = entry.path().join(name);
     let mut files = Files::new(arch);
     let wrapper = line_buffering(&mut files, arch)?;
@@ -100,16 +143,19 @@ pub(crate) fn build(
                 .into_iter()
                 .chain(arguments.iter().map(String::as_str)),
         ),
-        start: match failures.obstacle(&dir, file) {
-            Some(why) => Err(why),
-            None => Ok([&wrapper, &start(&dir, file), arguments].concat()),
+        times_cpus: TIME_CPUS.contains(&(name, file)),
+        start: match failures.of(file).filter(|_| !dir.join(file).exists()) {
+            Some(said) => Err(format!("it does not build:\n{said}")),
+            None => (script(&dir.join(file)).map(|text| Gaps::of(&text, &dir, &failures, arch)))
+                .transpose()
+                .map(|gaps| ([&wrapper, &start(&dir, file), arguments].concat(), gaps)),
         },
     };
     let list = fs::read_to_string(entry.path().join("kselftest-list.txt")).unwrap_or_default();
     let listed = list
         .lines()
         .filter_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-    let programs = match words.as_deref().and_then(<[_]>::split_first) {
+    let programs = match request.words.split_first() {
         Some((file, arguments)) => {
             ensure!(
                 dir.join(file).is_file() || failures.has(file),
@@ -133,10 +179,18 @@ pub(crate) fn build(
         .find_map(|line| line.strip_prefix("timeout=")?.trim().parse().ok());
 
     files.add_as(entry.path(), GUEST_DIR)?;
-    for file in WalkDir::new(&dir).into_iter().flatten() {
-        if interpreters && file.file_type().is_file() {
-            files.add_interpreter(file.path())?;
+    if with_tools {
+        let mut scripts = Vec::new();
+        for file in WalkDir::new(&dir).into_iter().flatten() {
+            if file.file_type().is_file() {
+                files.add_interpreter(file.path())?;
+                scripts.extend(script(file.path()));
+            }
         }
+        // The runner's helpers, which a script may source, load modules.
+        let helper = script(&entry.path().join("kselftest/module.sh"));
+        scripts.extend(helper.filter(|_| scripts.iter().any(|it| it.contains("module.sh"))));
+        tools::add(&mut files, &scripts, arch)?;
     }
     files.claim(entry);
     Ok(Collection {
@@ -145,8 +199,15 @@ pub(crate) fn build(
         guest_dir: Path::new(GUEST_DIR).join(name),
         programs,
         seconds: timeout.unwrap_or(DEFAULT_SECONDS),
-        fragments,
     })
+}
+
+/// Its text, if it is one. A file that others source may have no first line that says so.
+fn script(path: &Path) -> Option<String> {
+    let mut start = [0; 2];
+    File::open(path).ok()?.read_exact(&mut start).ok()?;
+    let is_script = start == *b"#!" || path.extension() == Some("sh".as_ref());
+    is_script.then(|| fs::read_to_string(path).ok())?
 }
 
 /// Whether `files` are a collection whose own runner takes `status` for an expected failure.

@@ -1,6 +1,7 @@
 //! The user's own tests: commands, kselftests and KUnit suites.
 
 mod kunit;
+mod selftests;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
@@ -12,17 +13,14 @@ use super::{
     tap::{Case, Outcome},
 };
 use crate::{
-    kbuild::Recipe,
-    payload::{Files, kselftest},
-    target::{Build, Fragment, Target},
+    payload::{Files, kselftest::Gaps},
+    target::{Disk, Fragment, Target},
     text::printable,
     vm::{Launcher, Shape, command_at},
 };
 
 /// The deadline of a command, and of a KUnit suite.
 const DEFAULT_SECONDS: u32 = 300;
-/// For a collection whose `settings` have no limit.
-const LONGEST_SECONDS: u32 = 3600;
 const SKIP_STATUS: u8 = 4;
 const MAX_COMPLAINTS: usize = 20;
 const MAX_LABEL: usize = 60;
@@ -45,11 +43,22 @@ pub(crate) struct Test {
     /// Whether `--survive` is for it. A selftest that does not end has hung.
     pub(super) may_be_endless: bool,
     pub(super) start: Start,
+    /// Those of a selftest that is a script.
+    pub(super) gaps: Option<Gaps>,
+}
+
+/// The tests that are programs, and what all the tests ask of the kernel and the machine.
+#[derive(Default)]
+pub(super) struct Programs {
+    pub tests: Vec<Test>,
+    pub fragments: Vec<Fragment>,
+    /// It comes after the user's.
+    pub disk: Option<Disk>,
 }
 
 #[derive(Clone)]
 pub(super) enum Start {
-    Command(CommandSpec, Arc<Files>),
+    Command(CommandSpec, Arc<Files>, Shape),
     /// The kernel runs it while it boots.
     Boot(Shape),
     /// It does not build, for this reason.
@@ -61,16 +70,18 @@ impl Wanted {
         self.exec.is_empty() && self.kselftest.is_empty() && self.kunit.is_empty()
     }
 
-    /// Builds the tests that are programs. Also returns what all of them ask of the config.
-    pub(super) fn programs(&self, target: &Target) -> Result<(Vec<Test>, Vec<Fragment>)> {
-        let (mut tests, mut fragments) = (Vec::new(), Vec::new());
+    /// Builds the tests that are programs.
+    pub(super) fn programs(&self, target: &Target) -> Result<Programs> {
+        let mut all = Programs::default();
         let command = |line: &str| Test {
             name: format!("exec::{}", label(line)),
             seconds: DEFAULT_SECONDS,
             may_be_endless: true,
+            gaps: None,
             start: Start::Command(
                 command_at(None, &["sh", "-c", line]),
                 Files::new(target.build.arch).into(),
+                Shape::default(),
             ),
         };
         for line in &self.exec {
@@ -78,69 +89,24 @@ impl Wanted {
                 !line.trim().is_empty(),
                 "--exec takes a command, and this one is empty"
             );
-            tests.push(command(line));
+            all.tests.push(command(line));
         }
-        if !self.kselftest.is_empty() {
-            let recipe = Recipe::new(&self.with_the_selftests(&target.build))?;
-            let tree = recipe.tree()?;
-            for wanted in &self.kselftest {
-                let built = match kselftest::build(
-                    &recipe,
-                    &tree,
-                    wanted,
-                    !target.machine.host_files.host_root,
-                ) {
-                    Err(error) if self.may_come_later && error.is::<kselftest::Absent>() => {
-                        continue;
-                    }
-                    built => built?,
-                };
-                let files = Arc::new(built.files);
-                tests.extend(built.programs.into_iter().map(|program| Test {
-                    name: printable(&format!("{}::{}", built.name, program.name)),
-                    seconds: if built.seconds == 0 {
-                        LONGEST_SECONDS
-                    } else {
-                        built.seconds
-                    },
-                    may_be_endless: false,
-                    start: match program.start {
-                        Ok(argv) => Start::Command(
-                            command_at(Some(&built.guest_dir), &argv),
-                            Arc::clone(&files),
-                        ),
-                        Err(why) => Start::Never(why),
-                    },
-                }));
-                fragments.extend(built.fragments);
+        all.fragments.extend((!self.kunit.is_empty()).then(|| {
+            Fragment {
+                origin: "--kunit".into(),
+                // Only a boot that asks for them runs them.
+                text: "CONFIG_KUNIT=y\nCONFIG_KUNIT_ALL_TESTS=y\nCONFIG_KUNIT_DEFAULT_ENABLED=n"
+                    .into(),
             }
-        }
-        if self.may_come_later && tests.is_empty() && !self.kselftest.is_empty() {
-            tests.push(command("true"));
-        }
-        fragments.extend((!self.kunit.is_empty()).then(|| Fragment {
-            origin: "--kunit".into(),
-            // Only a boot that asks for them runs them.
-            text: "CONFIG_KUNIT=y\nCONFIG_KUNIT_ALL_TESTS=y\nCONFIG_KUNIT_DEFAULT_ENABLED=n".into(),
         }));
-        number_repeats(tests.iter_mut().map(|test| &mut test.name));
-        Ok((tests, fragments))
-    }
-
-    fn with_the_selftests(&self, build: &Build) -> Build {
-        match &self.kselftest_source {
-            None => Build {
-                image: None,
-                ..build.clone()
-            },
-            Some(source) => Build {
-                source: Some(source.clone()),
-                // A directory is taken as it stands.
-                unpatched: !source.is_dir(),
-                llvm: build.llvm,
-                ..Build::plain(build.arch)
-            },
+        if !self.kselftest.is_empty() {
+            selftests::add(self, target, &mut all)?;
         }
+        if self.may_come_later && all.tests.is_empty() && !self.kselftest.is_empty() {
+            all.tests.push(command("true"));
+        }
+        number_repeats(all.tests.iter_mut().map(|test| &mut test.name));
+        Ok(all)
     }
 
     /// Asks the kernel which suites the globs match. Each gets a boot, so a crash costs no other.
@@ -152,6 +118,7 @@ impl Wanted {
                 name: format!("kunit::{suite}"),
                 seconds: DEFAULT_SECONDS,
                 may_be_endless: false,
+                gaps: None,
                 start: Start::Boot(shape),
             }));
         }
@@ -181,6 +148,15 @@ fn number_repeats<'a>(names: impl Iterator<Item = &'a mut String>) {
         if *count > 1 {
             *name += &format!(" ({count})");
         }
+    }
+}
+
+/// Takes the verdict from a failure that one of `gaps` may have caused.
+pub(super) fn excuse(result: &mut CheckResult, gaps: &Gaps) {
+    if result.failure().is_some()
+        && let Some(why) = gaps.explain(&result.name, &result.output)
+    {
+        result.verdict = Verdict::Error(why);
     }
 }
 

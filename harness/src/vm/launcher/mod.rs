@@ -222,6 +222,9 @@ impl<'a> Launcher<'a> {
         match (shape.virtual_time, self.machine.icount) {
             (true, _) => 1,
             (false, true) => self.machine.cpus.unwrap_or(1),
+            (false, false) if shape.times_cpus && self.accel() == Accel::Tcg => {
+                self.machine.cpus.unwrap_or(1)
+            }
             (false, false) => self.machine.cpus.unwrap_or(DEFAULT_CPUS),
         }
     }

@@ -6,7 +6,7 @@ use std::{fs, path::Path, process::Command, sync::LazyLock};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::driver::{debug, finish, text, wait};
+use crate::driver::{copy_the_series, debug, finish, text, wait};
 
 const HERE: &str = env!("CARGO_MANIFEST_DIR");
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/motd.sh");
@@ -16,10 +16,7 @@ static PATCHES: LazyLock<TempDir> = LazyLock::new(|| {
         tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(),
         Path::new(HERE),
     );
-    for patch in fs::read_dir(here.join("../kernel-patches/6.12")).unwrap() {
-        let patch = patch.unwrap();
-        fs::copy(patch.path(), dir.path().join(patch.file_name())).unwrap();
-    }
+    copy_the_series(dir.path());
     for (from, to) in [
         ("examples/motd.patch", "9001-motd.patch"),
         ("tests/boot/workbench/late-warning.patch", "9002-late.patch"),
