@@ -8,15 +8,14 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::{
-    ArgMatches, Args,
-    builder::{PossibleValue, PossibleValuesParser, TypedValueParser},
-    parser::ValueSource,
-    value_parser,
-};
+use clap::{ArgMatches, Args, parser::ValueSource, value_parser};
 use perfclock_qemu::Arch;
 
-use super::{host_files::HostFileFlags, machine::MachineFlags};
+use super::{
+    host_files::HostFileFlags,
+    machine::MachineFlags,
+    values::{Choice, one_of},
+};
 use crate::{
     kbuild::external,
     patches::version::is_kernel_tree,
@@ -29,9 +28,6 @@ use crate::{
 
 const MAX_REPEAT: i64 = 10_000;
 
-/// A word, its help, and what it means.
-pub(super) type Choice<T> = (&'static str, &'static str, T);
-
 #[rustfmt::skip]
 const PROFILES: [Choice<Option<Profile>>; 6] = [
     ("plain", "Nothing", None),
@@ -41,16 +37,6 @@ const PROFILES: [Choice<Option<Profile>>; 6] = [
     ("rt", "PREEMPT_RT", Some(Profile::Rt)),
     ("trace", "ftrace, kprobes and debugfs", Some(Profile::Trace)),
 ];
-
-pub(super) fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
-    choices: [Choice<T>; N],
-) -> impl TypedValueParser<Value = T> {
-    let words = choices.map(|(word, help, _)| PossibleValue::new(word).help(help));
-    PossibleValuesParser::new(words).try_map(move |given| {
-        let found = choices.iter().find(|c| c.0.eq_ignore_ascii_case(&given));
-        found.map(|choice| choice.2).ok_or("no such value")
-    })
-}
 
 #[derive(clap::Args)]
 pub(super) struct TargetFlags {
@@ -329,11 +315,6 @@ impl From<UserTestFlags> for suite::Wanted {
             may_come_later: false,
         }
     }
-}
-
-pub(super) fn parse_size(text: &str) -> Result<u64, parse_size::Error> {
-    // As in du and df, K, M and G are powers of 1024.
-    parse_size::Config::new().with_binary().parse_size(text)
 }
 
 impl From<ReportFlags> for Outputs {

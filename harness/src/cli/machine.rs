@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use clap::value_parser;
 use regex_lite::Regex;
 
-use super::flags::{Choice, one_of, parse_size};
+use super::values::{Choice, one_of, parse_size};
 use crate::{
     target::{AccelChoice, Disk, Forward, HostFiles, Machine, ReportRules},
     target_table::Row,

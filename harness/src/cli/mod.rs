@@ -6,6 +6,7 @@ mod machine;
 mod manuals;
 mod project;
 mod series;
+mod values;
 
 use std::{
     env,
@@ -16,11 +17,10 @@ use std::{
 
 use anyhow::Result;
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
-use flags::{
-    BuildFlags, ReportFlags, SeedFlag, SuiteFlags, TargetFlags, UserTestFlags, one_of, parse_size,
-};
+use flags::{BuildFlags, ReportFlags, SeedFlag, SuiteFlags, TargetFlags, UserTestFlags};
 use perfclock_qemu::Arch;
 use project::{Invocation, test_each, with_the_project};
+use values::{one_of, parse_size};
 
 use crate::{
     commands::{
