@@ -1,23 +1,27 @@
 //! The cgroups of version 2, by their paths from the root that this process sees.
 
 use std::fs::{self, File};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashSet;
 
+/// Where they are mounted: beside those of version 1, or alone.
+const MOUNTS: [&str; 2] = ["/sys/fs/cgroup/unified", "/sys/fs/cgroup"];
+
 pub(crate) struct Cgroup {
+    pub(crate) path: PathBuf,
     directory: PathBuf,
     open: File,
 }
 
 impl Cgroup {
-    /// The path may begin with the mount.
-    pub(crate) fn open(path: &Path) -> Result<Self> {
+    pub(crate) fn open(typed: &Path) -> Result<Self> {
         let mount = mount().context("no cgroups of version 2 are mounted at /sys/fs/cgroup")?;
-        let relative = path.strip_prefix(&mount).or(path.strip_prefix("/"));
-        let directory = mount.join(relative.unwrap_or(path));
+        let path = from_the_root(typed);
+        let directory = mount.join(path.strip_prefix("/")?);
         ensure!(
             directory.join("cgroup.threads").exists(),
             "{} is no cgroup; /proc/PID/cgroup says which one a process is in",
@@ -25,12 +29,23 @@ impl Cgroup {
         );
         let open = File::open(&directory);
         let open = open.with_context(|| format!("cannot open {}", directory.display()))?;
-        Ok(Self { directory, open })
+        Ok(Self {
+            path,
+            directory,
+            open,
+        })
+    }
+
+    /// The one that has taken its path, as when a service is restarted.
+    pub(crate) fn successor(&self) -> Option<Self> {
+        let is_another = self.directory.metadata().ok()?.ino() != self.open.metadata().ok()?.ino();
+        is_another.then(|| Self::open(&self.path).ok())?
     }
 
     /// Those in it and below it.
     pub(crate) fn tids(&self) -> FxHashSet<u32> {
-        let (mut tids, mut directories) = (FxHashSet::default(), vec![self.directory.clone()]);
+        let top = PathBuf::from(format!("/proc/self/fd/{}", self.open.as_raw_fd()));
+        let (mut tids, mut directories) = (FxHashSet::default(), vec![top]);
         while let Some(directory) = directories.pop() {
             let list = fs::read_to_string(directory.join("cgroup.threads")).unwrap_or_default();
             tids.extend(list.lines().filter_map(|line| line.parse::<u32>().ok()));
@@ -50,11 +65,17 @@ impl AsFd for Cgroup {
     }
 }
 
-/// Where they are mounted: alone, or beside those of version 1.
+/// As `/proc` would give it. What was typed may begin with the mount, or lack its first slash.
+pub(crate) fn from_the_root(typed: &Path) -> PathBuf {
+    let relative = MOUNTS
+        .iter()
+        .find_map(|mount| typed.strip_prefix(mount).ok());
+    Path::new("/").join(relative.unwrap_or(typed))
+}
+
 pub(crate) fn mount() -> Option<PathBuf> {
-    let places = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"].map(Path::new);
-    let is_it = |place: &&Path| place.join("cgroup.controllers").exists();
-    places.into_iter().find(is_it).map(PathBuf::from)
+    let mut mounts = MOUNTS.into_iter().map(PathBuf::from);
+    mounts.find(|mount| mount.join("cgroup.controllers").exists())
 }
 
 pub(crate) fn of(pid: u32) -> Option<String> {
@@ -64,13 +85,18 @@ pub(crate) fn of(pid: u32) -> Option<String> {
     Some(path.into())
 }
 
-/// For how many nanoseconds its quota has held its threads back. `None` if it never had one.
+pub(crate) fn holds(path: &Path, pid: u32) -> bool {
+    of(pid).is_some_and(|own| Path::new(&own).starts_with(path))
+}
+
+/// For how many nanoseconds its quota has held its threads back. `None` if it has no quota.
 pub(crate) fn throttled(mount: &Path, path: &str) -> Option<u64> {
-    let file = mount.join(path.trim_start_matches('/')).join("cpu.stat");
-    let text = fs::read_to_string(file).ok()?;
-    let field = |key: &str| -> Option<u64> {
-        let value = text.lines().find_map(|line| line.strip_prefix(key))?;
-        value.parse().ok()
-    };
-    (field("nr_periods ")? > 0).then_some(field("throttled_usec ")? * 1000)
+    let directory = mount.join(path.trim_start_matches('/'));
+    let read = |name| fs::read_to_string(directory.join(name)).ok();
+    read("cpu.max").filter(|quota| !quota.starts_with("max"))?;
+    let text = read("cpu.stat")?;
+    let microseconds = text
+        .lines()
+        .find_map(|it| it.strip_prefix("throttled_usec "));
+    Some(microseconds?.parse::<u64>().ok()? * 1000)
 }

@@ -44,8 +44,16 @@ pub(crate) fn parent(pid: u32) -> Option<u32> {
 
 /// Whether our thread ids are those that tracepoints give.
 pub(crate) fn is_in_first_pid_namespace() -> bool {
-    const FIRST: u64 = 0xefff_fffc;
-    fs::metadata("/proc/self/ns/pid").map_or(true, |namespace| namespace.ino() == FIRST)
+    is_in_namespace("pid", 0xefff_fffc)
+}
+
+/// The same for the paths of cgroups.
+pub(crate) fn is_in_first_cgroup_namespace() -> bool {
+    is_in_namespace("cgroup", 0xefff_fffb)
+}
+
+fn is_in_namespace(kind: &str, inode: u64) -> bool {
+    fs::metadata(format!("/proc/self/ns/{kind}")).map_or(true, |it| it.ino() == inode)
 }
 
 /// Compares with an inode number from a mapping. overlayfs puts its layer in the upper bits.

@@ -6,6 +6,7 @@ use std::path::Path;
 use rustc_hash::FxHashSet;
 
 use crate::format::Cgroups;
+use crate::machine::cgroup::from_the_root;
 
 impl Cgroups {
     /// The cgroup that a process was in at that time.
@@ -15,17 +16,12 @@ impl Cgroups {
         Some(moves.get(past.saturating_sub(1))?.1)
     }
 
-    /// Those at or below any of these paths, which may begin with their mount.
-    pub(super) fn below(&self, tops: &[String]) -> FxHashSet<u32> {
-        let is_below = |path: &Path, top: &str| {
-            let top = Path::new(top);
-            let top = top.strip_prefix("/sys/fs/cgroup").unwrap_or(top);
-            path.starts_with(Path::new("/").join(top))
-        };
+    /// Those at or below a path.
+    pub(super) fn below(&self, typed: &str) -> FxHashSet<u32> {
+        let top = from_the_root(typed.as_ref());
         let all = (0..).zip(&self.paths);
-        all.filter(|(_, path)| tops.iter().any(|top| is_below(path.as_ref(), top)))
-            .map(|(number, _)| number)
-            .collect()
+        let below = all.filter(|(_, path)| Path::new(path).starts_with(&top));
+        below.map(|(number, _)| number).collect()
     }
 
     /// Whether its quota, or that of a cgroup above it, can have held a process back then.

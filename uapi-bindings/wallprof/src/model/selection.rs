@@ -152,13 +152,17 @@ impl Selection {
             !all.paths.is_empty(),
             "--cgroup: the recording names no cgroups; `wallprof record -a` notes those of version 2"
         );
-        let chosen = all.below(&self.cgroup);
-        ensure!(
-            !chosen.is_empty(),
-            "--cgroup: no recorded process was in {}; the recording has {}",
-            printable(self.cgroup.join(" or ").as_bytes()),
-            shorten(&printable(all.paths.join(" ").as_bytes()), 1000),
-        );
+        let mut chosen = FxHashSet::default();
+        for path in &self.cgroup {
+            let below = all.below(path);
+            ensure!(
+                !below.is_empty(),
+                "--cgroup: no recorded process was in {}; the recording has {}",
+                printable(path.as_bytes()),
+                shorten(&printable(all.paths.join(" ").as_bytes()), 1000),
+            );
+            chosen.extend(below);
+        }
         Ok(Some(chosen))
     }
 }

@@ -78,9 +78,7 @@ pub(super) fn sentence(cause: &Cause, replay: &Replay) -> String {
             )
         }
         (End::Throttled, _) => "is throttled by its cgroup's quota".into(),
-        (End::PerhapsThrottled, _) => {
-            "waits for a CPU, or is throttled by its cgroup's quota".into()
-        }
+        (End::PerhapsThrottled(_), _) => remark.into(),
         (End::Gil, _) => "waits for Python's GIL; `wallprof locks` shows who ran meanwhile".into(),
         (End::Timeout, _) => "waits until its timeout, and gets no answer".into(),
         (End::Wait(Ending::Timer), _) => "sleeps until a timer expires".into(),

@@ -80,6 +80,8 @@ fn write_place(
     match (wait.state(), wait.subject()) {
         (State::Runnable, _) => match wait.throttled() {
             Throttled::No => line("on:", "a CPU")?,
+            // Its causes may know better.
+            Throttled::Perhaps if replay.settings().whole_machine => {}
             Throttled::Perhaps => line("on:", "a CPU, or its cgroup's CPU quota")?,
             Throttled::Yes => line("on:", "its cgroup's CPU quota")?,
         },

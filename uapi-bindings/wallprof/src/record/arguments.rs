@@ -4,13 +4,16 @@
 //! there by then, and a sample's copy of the stack serves one that is not.
 
 use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs;
+use std::path::PathBuf;
 
 use perfclock::Clock;
 use rustc_hash::FxHashMap;
 
+use super::Options;
 use super::relevant::Relevant;
+use crate::machine::cgroup;
 
 /// A linker's arguments can run to megabytes.
 const LIMIT: usize = 4 << 10;
@@ -21,14 +24,18 @@ type Found = BTreeMap<u32, BTreeMap<u64, Vec<String>>>;
 pub(super) struct Arguments {
     /// Those of the first `exec`, if that is of the command that was launched.
     launched: Option<Vec<u8>>,
+    /// A process that has left it may be running a stranger's program by now.
+    cgroup: Option<PathBuf>,
     found: Found,
     /// The programs whose stack has not been seen: when each started, and when `/proc` was read.
     unconfirmed: FxHashMap<u32, (u64, u64)>,
 }
 
 impl Arguments {
-    pub(super) fn new(launched: Option<&[OsString]>) -> Self {
+    pub(super) fn new(options: &Options) -> Self {
+        let launched = options.records_the_command().then_some(&options.command);
         Self {
+            cgroup: options.cgroup.as_deref().map(cgroup::from_the_root),
             launched: launched.map(|words| words.join(OsStr::new("\0")).into_encoded_bytes()),
             found: BTreeMap::new(),
             unconfirmed: FxHashMap::default(),
@@ -41,7 +48,9 @@ impl Arguments {
         }
         self.ended(pid, time);
         let line = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-        self.insert(pid, time, &line);
+        if (self.cgroup.as_ref()).is_none_or(|path| cgroup::holds(path, pid)) {
+            self.insert(pid, time, &line);
+        }
         // A process that existed was read at once, and may have given itself a title.
         if time != 0 {
             self.unconfirmed.insert(pid, (time, Clock::Monotonic.now()));

@@ -26,6 +26,8 @@ struct Member {
     /// When it was last known to be in the last of them.
     checked: u64,
     next_look: u64,
+    /// When a look found the last move, if it was one. Looks are ahead of the records.
+    found_at: Option<u64>,
 }
 
 #[derive(Default)]
@@ -88,14 +90,33 @@ impl Registry {
         let (member, now) = (self.members.entry(pid).or_default(), Clock::Monotonic.now());
         let since = std::mem::replace(&mut member.checked, now);
         member.next_look = now + SECOND;
-        let is_news = |path: &String| member.moves.last().is_none_or(|it| *it.1 != **path);
-        let Some(path) = cgroup::of(pid).filter(is_news) else {
+        if let Some(path) = cgroup::of(pid) {
+            self.add_move(pid, &path, since, Some(now));
+        }
+    }
+
+    /// A look that has seen this move already had to guess its time.
+    pub(super) fn moved(&mut self, pid: u32, path: &str, time: u64) {
+        if let Some(member) = self.members.get_mut(&pid)
+            && member.found_at.take() > Some(time)
+            && member.moves.len() > 1
+        {
+            member.moves.pop();
+        }
+        self.add_move(pid, path, time, None);
+    }
+
+    fn add_move(&mut self, pid: u32, path: &str, time: u64, found_at: Option<u64>) {
+        let is_news = |it: &&mut Member| it.moves.last().is_none_or(|last| *last.1 != *path);
+        let Some(member) = self.members.get_mut(&pid).filter(is_news) else {
             return;
         };
-        for above in Path::new(&path).ancestors().filter_map(Path::to_str) {
+        for above in Path::new(path).ancestors().filter_map(Path::to_str) {
             self.quotas.entry(above.into()).or_default();
         }
-        member.moves.push((since, path.into()));
+        let last = member.moves.last().map_or(0, |it| it.0);
+        member.moves.push((time.max(last), path.into()));
+        member.found_at = found_at;
     }
 
     pub(super) fn read_quotas(&mut self) {
@@ -147,10 +168,8 @@ impl Quota {
     /// The kernel counts a throttling as it ends, so it can have begun before the last reading.
     fn take(&mut self, total: Option<u64>, now: u64) {
         let before = std::mem::replace(&mut self.total, total).unwrap_or(0);
-        let last_reading = match std::mem::replace(&mut self.read_at, now) {
-            0 => now,
-            time => time,
-        };
+        // Before the first, that is any time.
+        let last_reading = std::mem::replace(&mut self.read_at, now);
         let length = total.unwrap_or(0).saturating_sub(before);
         if length == 0 {
             return;

@@ -32,7 +32,7 @@ use crate::symbols::kernel_addresses;
 pub(super) struct Notes {
     pub(super) arguments: Arguments,
     /// Only where the samples do not tell of quotas, and so also for a whole machine.
-    cgroups: Option<Registry>,
+    pub(super) cgroups: Option<Registry>,
     pub(super) detached: Detached,
     can_be_detached: bool,
     pub(super) lookout: Lookout,
@@ -58,7 +58,7 @@ impl Notes {
         kernel: Option<Rc<KernelSymbols>>,
     ) -> Self {
         Self {
-            arguments: Arguments::new(options.records_the_command().then_some(&options.command)),
+            arguments: Arguments::new(options),
             cgroups: (!source.marks_throttling).then(Registry::new).flatten(),
             detached: Detached::default(),
             can_be_detached: !options.is_by_cpu(),

@@ -122,6 +122,10 @@ impl Output {
             Delivery::Entered(thread, _) if self.notes.spaces.has(thread) => Ok(()),
             Delivery::Entered(thread, time) => self.describe(&[thread], time).map(drop),
             Delivery::Left(thread, time) => self.append(RawRecord::new(&At(time).exit(thread))?),
+            Delivery::Moved(pid, path, time) => {
+                (self.notes.cgroups.iter_mut()).for_each(|it| it.moved(pid, path, time));
+                Ok(())
+            }
             Delivery::Overflow(times) => {
                 self.open_waits.overflow(times.clone());
                 self.notes.losses.overflow(times);

@@ -70,7 +70,7 @@ fn a_quota_is_named_and_never_taken_for_a_neighbour() {
     );
     let (sure, unsure) = (
         "[throttled by its cgroup's quota]",
-        "a CPU or its cgroup's quota]",
+        "[waits for its cgroup's quota or a CPU",
     );
     for (name, remark) in [
         ("series", sure),
@@ -81,8 +81,10 @@ fn a_quota_is_named_and_never_taken_for_a_neighbour() {
         let (held_back, path) = share(&files, name, &[remark]);
         assert_in(held_back, 0.62..=0.82, &format!("{name}:\n{path}"));
         let screen = first_screen(&files, &format!("report --critical-path job {name}"));
-        assert_has(&screen, "is throttled by its cgroup's quota");
+        assert_has(&screen, "its cgroup's quota");
     }
+    let (_, path) = share(&files, "busy", &[]);
+    assert_has(&path, "quota or a CPU behind neighbour]");
 
     let all = output(&files, "folded busy");
     for (flag, kept, dropped) in [
@@ -105,7 +107,7 @@ fn a_quota_is_named_and_never_taken_for_a_neighbour() {
     assert_has(&said, "/limited/job");
 }
 
-/// Each sleeper is in the cgroup for a known part of the three seconds, less 0.25 s at a move.
+/// Each sleeper is in the cgroup for a known part of the three seconds.
 #[test]
 #[ignore = "boots a guest"]
 fn a_cgroup_has_its_threads_for_as_long_as_they_are_in_it() {
@@ -129,10 +131,42 @@ fn a_cgroup_has_its_threads_for_as_long_as_they_are_in_it() {
     let all = output(&files, "folded data");
     let time = |name: &str| folded_ms(&all, &[&format!("{name};_start;"), ";main;doze;"]);
     assert_in(time("stays"), 3000.0..=3400.0, &all);
-    assert_in(time("leaves"), 740.0..=time("stays") - 1990.0, &all);
-    assert_in(time("enters"), 740.0..=1100.0, &all);
+    assert_in(time("leaves"), 990.0..=time("stays") - 1990.0, &all);
+    assert_in(time("enters"), 990.0..=1100.0, &all);
     assert_in(time("brief"), 90.0..=110.0, &all);
     for stranger in ["bystander;", "sleep;", "wallprof;"] {
         assert!(all.lines().all(|it| !it.starts_with(stranger)), "{all}");
     }
+}
+
+/// The script gives each process one second in the cgroup, or in the one that replaces it.
+#[test]
+#[ignore = "boots a guest"]
+fn moves_and_restarts_neither_lose_time_nor_bring_in_a_stranger_s() {
+    let files = with_cgroups(
+        &["--cpus", "1"],
+        r#"for name in moved brief restarted; do ln -s $0/loads /tmp/$name; done
+        cat >script <<'END'
+        groups=/sys/fs/cgroup
+        moved doze 60000 & sleep 2.5
+        echo $! >$groups/others/cgroup.procs; sleep 1; echo $! >$groups/cgroup.procs; sleep 2; kill $!
+        for i in $(seq 50); do within others brief doze 20; done
+        sh -c 'echo $$ >$0/others/cgroup.procs; echo $$ >$0/cgroup.procs; exec loads doze 1000 SEC\RET' $groups || :
+        rmdir $groups/others; mkdir $groups/others; sleep 0.2; within others restarted doze 1000
+END
+        wallprof record -a -F 1000 -o all -- sh script
+        wallprof record --cgroup others -F 1000 -o own -- sh script"#,
+    );
+    for arguments in ["--cgroup /others all", "own"] {
+        let all = output(&files, &format!("folded {arguments}"));
+        for name in ["moved", "brief", "restarted"] {
+            let asleep = folded_ms(&all, &[&format!("{name};_start;"), ";doze;", "[sleep]"]);
+            assert_in(
+                asleep,
+                970.0..=1030.0,
+                &format!("{name}, {arguments}:\n{all}"),
+            );
+        }
+    }
+    assert!(files.holds("all", "SECRET") && !files.holds("own", "SECRET"));
 }

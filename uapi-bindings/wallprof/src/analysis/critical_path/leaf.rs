@@ -16,8 +16,8 @@ pub(crate) enum End {
     InTheWay,
     /// Its cgroup's quota keeps it from a CPU.
     Throttled,
-    /// That, or other threads.
-    PerhapsThrottled,
+    /// That, or other threads. Who had the CPU may be known.
+    PerhapsThrottled(Option<ThreadId>),
     /// Its wait ended otherwise than by a recorded thread.
     Wait(Ending),
     /// Its wait timed out, and what it waited for never came.
@@ -42,7 +42,11 @@ impl End {
         match self {
             Self::Awake | Self::InTheWay => None,
             Self::Throttled => Some("throttled by its cgroup's quota".into()),
-            Self::PerhapsThrottled => Some("waits for a CPU or its cgroup's quota".into()),
+            Self::PerhapsThrottled(rival) => {
+                let behind = rival.map(|it| format!(" behind {}", name(it)));
+                let behind = behind.unwrap_or_default();
+                Some(format!("waits for its cgroup's quota or a CPU{behind}"))
+            }
             Self::Gil => Some("waits for the GIL".into()),
             Self::Timeout => Some("times out".into()),
             Self::Wait(Ending::Timer) => Some("waits for a timer".into()),

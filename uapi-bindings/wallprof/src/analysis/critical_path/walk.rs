@@ -161,15 +161,17 @@ impl<'a> Walk<'a> {
         let found = match wait.throttled {
             Throttled::Yes => return Ok((0, End::Throttled)),
             _ if self.window.with_cpus => self.window.at(Track::Cpu(cpu), position)?,
-            Throttled::Perhaps => return Ok((0, End::PerhapsThrottled)),
+            Throttled::Perhaps => return Ok((0, End::PerhapsThrottled(None))),
             Throttled::No => return Ok((0, End::Awake)),
         };
         let stretch = match (found, wait.throttled) {
             (Found::Stretch(stretch), Throttled::No) => stretch,
-            (Found::Stretch(it), _) => return Ok((it.positions.start, End::PerhapsThrottled)),
+            (Found::Stretch(it), _) => {
+                return Ok((it.positions.start, End::PerhapsThrottled(Some(it.thread))));
+            }
             (Found::Nothing(floor), Throttled::No) => return Ok((floor, End::Awake)),
             (Found::Nothing(floor), _) if !replay.sees_everyone() => {
-                return Ok((floor, End::PerhapsThrottled));
+                return Ok((floor, End::PerhapsThrottled(None)));
             }
             // Nothing else keeps a thread from an idle CPU.
             (Found::Nothing(floor), _) => return Ok((floor, End::Throttled)),

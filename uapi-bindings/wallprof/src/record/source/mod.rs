@@ -31,6 +31,8 @@ pub(super) enum Delivery<'a> {
     /// A thread that is not new has come into the cgroup, at this time.
     Entered(Thread, u64),
     Left(Thread, u64),
+    /// A process is in this cgroup from this time on.
+    Moved(u32, &'a str, u64),
 }
 
 pub(super) type Sink<'a> = &'a mut dyn FnMut(Delivery) -> Result<()>;

@@ -36,6 +36,8 @@ pub(super) enum Item {
     Waking(u32, Waker),
     Look(Thread, Box<Look>),
     RollCall(Box<RollCall>),
+    /// A thread, or its whole process, is now in this cgroup.
+    Move(u32, String),
     /// How far `CLOCK_REALTIME` is ahead of `CLOCK_MONOTONIC` from now on.
     Realtime(u64),
 }
@@ -140,7 +142,11 @@ impl Intake for Sorter {
             Record::Sample(sample) => {
                 let traced = self.tracepoints.as_ref().zip(sample.raw());
                 let cpu = &mut self.cpus[ring];
-                if let Some((tid, waker)) = traced.and_then(|(all, it)| cpu.follow(all, thread, it))
+                if let Some((tid, path)) = traced.and_then(|(all, it)| all.as_move(it)) {
+                    path.into_iter()
+                        .for_each(|it| batch.push(time, Item::Move(tid, it), 0));
+                } else if let Some((tid, waker)) =
+                    traced.and_then(|(all, it)| cpu.follow(all, thread, it))
                 {
                     batch.push(time, Item::Waking(tid, waker), 0);
                 }

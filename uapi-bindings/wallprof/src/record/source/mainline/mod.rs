@@ -2,6 +2,7 @@
 
 mod access;
 mod encode;
+mod history;
 mod intake;
 mod look;
 mod probe;
@@ -19,13 +20,11 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use perfclock::attach::Outlets;
-use perfclock::record::{RawRecord, Thread};
-use perfclock::wallclock::State;
-use perfclock::{Attr, Clock, Event, Parser, Record, Support};
+use perfclock::{Attr, Clock, Event, Parser, Support};
 
 use super::drain::{Arrival, Drain};
 use super::events::{Attached, Events};
-use super::{Delivery, Description, Sampler, Sink, map_rings, side_band};
+use super::{Description, Sampler, Sink, map_rings, side_band};
 use crate::machine::{self, cgroup::Cgroup};
 use crate::record::Options;
 use crate::record::expiries::Expiries;
@@ -33,9 +32,10 @@ use crate::record::kernel::KernelSymbols;
 use crate::symbols::LARGEST_COPY;
 use access::Access;
 use encode::Encoder;
+use history::History;
 use intake::{Item, Sorter};
 use probe::Prober;
-use roster::{RollCall, Roster};
+use roster::Roster;
 use runs::Ticks;
 use threads::{Rules, Threads};
 
@@ -56,17 +56,6 @@ pub(super) struct Mainline {
     history: History,
     is_by_cpu: bool,
     roster: Option<Roster>,
-}
-
-/// Turns the items, once they are in order, into records.
-struct History {
-    parser: Parser,
-    threads: Threads,
-    encoder: Encoder,
-    kernel: Option<Rc<KernelSymbols>>,
-    lost: u64,
-    overflows: u64,
-    of_a_cgroup: bool,
 }
 
 impl Mainline {
@@ -147,7 +136,7 @@ impl Mainline {
                 kernel,
                 lost: 0,
                 overflows: 0,
-                of_a_cgroup: cgroup.is_some(),
+                cgroup: cgroup.as_ref().map(|it| it.path.clone()),
             },
             is_by_cpu: options.is_by_cpu(),
             roster: cgroup.map(Roster::new),
@@ -179,6 +168,17 @@ impl Mainline {
                 continue;
             }
             self.history.follow(time, arrival, sink)?;
+        }
+        Ok(())
+    }
+
+    /// Events stay with a cgroup that has been removed, so its successor needs new ones.
+    fn follow_a_restart(&mut self) -> Result<()> {
+        if let Some(roster) = &mut self.roster
+            && let Some(successor) = roster.cgroup.successor()
+        {
+            (roster.cgroup, self.events) = (successor, Events::default());
+            self.attach(&[], false)?;
         }
         Ok(())
     }
@@ -224,6 +224,7 @@ impl Sampler for Mainline {
         self.drain.insert(self.prober.look_at_waits());
         let horizon = self.drain.horizon();
         self.deliver_until(horizon, sink)?;
+        self.follow_a_restart()?;
         self.survey();
         self.history.threads.beat(horizon);
         self.history.write_charges(horizon, sink)
@@ -273,96 +274,5 @@ impl Sampler for Mainline {
 impl AsFd for Mainline {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.drain.as_fd()
-    }
-}
-
-impl History {
-    fn follow(&mut self, time: u64, arrival: Arrival<Item>, sink: Sink) -> Result<()> {
-        let item = match arrival {
-            Arrival::Item(item) => item,
-            Arrival::Overflow(end) => {
-                self.overflows += 1;
-                self.threads.overflow(time..end);
-                self.write_charges(time, sink)?;
-                return sink(Delivery::Overflow(time..end));
-            }
-        };
-        let mut passed_on = None;
-        match item {
-            Item::SideBand(_, record) => {
-                match self.parser.parse(record.as_raw())? {
-                    Record::Fork(task) => {
-                        // The child is to have its parent's mappings.
-                        if self.of_a_cgroup && !self.threads.has(task.parent.tid) {
-                            self.enter(task.parent, time, sink)?;
-                        }
-                        self.threads.fork(task.thread, time);
-                    }
-                    Record::Comm(comm) if comm.exec => self.threads.exec(comm.thread, time),
-                    Record::Exit(task) => self.threads.exit(task.thread, time),
-                    Record::Lost(lost) => self.lost += lost.count,
-                    _ => {}
-                }
-                passed_on = Some(record);
-            }
-            Item::Switch(thread, cpu, direction, record) => {
-                self.threads.place(thread, time, cpu);
-                let is_news = self.threads.switch(thread, time, direction);
-                passed_on = record.filter(|_| is_news).map(|record| *record);
-            }
-            Item::Tick(thread, cpu, stack) => {
-                self.threads.place(thread, time, cpu);
-                self.threads.tick(thread, time, *stack);
-            }
-            Item::Parting(thread, parting) => self.threads.parting(thread, time, parting),
-            Item::Waking(tid, waker) => self.threads.waking(tid, time, waker),
-            Item::Look(thread, look) => self.look(thread, *look),
-            Item::RollCall(call) => self.roll_call(&call, time, sink)?,
-            Item::Realtime(offset) => self.encoder.realtime_offset = offset,
-        }
-        self.write_charges(time, sink)?;
-        passed_on.map_or(Ok(()), |record| sink(Delivery::Record(record.as_raw())))
-    }
-
-    fn enter(&mut self, thread: Thread, time: u64, sink: Sink) -> Result<()> {
-        self.threads.enter(thread, time);
-        sink(Delivery::Entered(thread, time))
-    }
-
-    fn roll_call(&mut self, call: &RollCall, time: u64, sink: Sink) -> Result<()> {
-        let absent = self.threads.drop_absent(call);
-        self.write_charges(time, sink)?;
-        for thread in absent {
-            sink(Delivery::Left(thread, time))?;
-        }
-        let new = Vec::from_iter(call.tids.iter().filter(|&&tid| !self.threads.has(tid)));
-        let mut alive = (new.into_iter()).filter_map(|&tid| machine::thread::with_tid(tid));
-        alive.try_for_each(|thread| self.enter(thread, time, sink))
-    }
-
-    fn look(&mut self, thread: Thread, mut look: look::Look) {
-        if let (Some(kernel), Some(stack), Some(text)) =
-            (&self.kernel, &mut look.stack, &look.kernel_frames)
-        {
-            stack.kernel = kernel.addresses_in(text);
-        }
-        if let Some(cpu) = look.cpu {
-            self.threads.place(thread, look.began, cpu);
-        }
-        (self.threads).look(thread, look.began, look.found, look.stack);
-    }
-
-    fn write_charges(&mut self, time: u64, sink: Sink) -> Result<()> {
-        for mut charge in self.threads.charges().drain(..) {
-            if let (State::Dsleep, Some(kernel), Some(stack)) =
-                (charge.state, &self.kernel, &charge.stack)
-                && kernel.waits_for_io(&stack.kernel)
-            {
-                charge.state = State::Iowait;
-            }
-            let record = self.encoder.sample(&charge, time.max(charge.interval.end));
-            sink(Delivery::Record(RawRecord::new(record)?))?;
-        }
-        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! Finds the threads that enter or leave a cgroup, of which its events say nothing.
+//! Finds the threads that have entered or left a cgroup, where no tracepoint has told of that.
 
 use perfclock::Clock;
 use rustc_hash::FxHashSet;

@@ -153,16 +153,36 @@ impl Threads {
         self.all.contains_key(&tid)
     }
 
-    /// Drops those that have left the cgroup. Each is charged for as long as it was surely in it.
-    pub(super) fn drop_absent(&mut self, call: &RollCall) -> Vec<Ids> {
-        let is_absent =
-            |tid: &u32, it: &mut Thread| it.switched < call.began && !call.tids.contains(tid);
-        let end = |(_, mut thread): (u32, Thread)| {
-            let time = call.previous.max(thread.charged);
+    /// Those that were known before a roll call, and are not in it.
+    pub(super) fn absent_from(&self, call: &RollCall) -> Vec<Ids> {
+        let is_absent = |it: &&Thread| it.switched < call.began && !call.tids.contains(&it.ids.tid);
+        self.all
+            .values()
+            .filter(is_absent)
+            .map(|it| it.ids)
+            .collect()
+    }
+
+    /// All those of a process, or else the one with this id.
+    pub(super) fn meant_by(&self, id: u32) -> Vec<Ids> {
+        let all = self.all.values().map(|thread| thread.ids);
+        all.filter(|ids| ids.pid == id || ids.tid == id).collect()
+    }
+
+    /// Charges a thread up to `time`, so that no sample spans that.
+    pub(super) fn cut(&mut self, ids: Ids, time: u64) {
+        if let Some(thread) = self.all.get_mut(&ids.tid) {
+            let time = time.max(thread.charged);
             thread.settle(&mut self.books, time);
-            thread.ids
-        };
-        self.all.extract_if(is_absent).map(end).collect()
+            thread.runs.begin(time);
+        }
+    }
+
+    pub(super) fn forget(&mut self, ids: Ids) {
+        let alias = self.all.remove(&ids.tid).and_then(|thread| thread.alias);
+        if let Some((aliases, alias)) = self.aliases.as_mut().zip(alias) {
+            aliases.remove(&alias);
+        }
     }
 
     pub(super) fn fork(&mut self, ids: Ids, time: u64) {
@@ -197,10 +217,7 @@ impl Threads {
         if let Some((thread, books)) = self.running(ids, time) {
             thread.end_run(books, time);
         }
-        let alias = self.all.remove(&ids.tid).and_then(|thread| thread.alias);
-        if let Some((aliases, alias)) = self.aliases.as_mut().zip(alias) {
-            aliases.remove(&alias);
-        }
+        self.forget(ids);
     }
 
     /// Call it ahead of what the thread does on that CPU.

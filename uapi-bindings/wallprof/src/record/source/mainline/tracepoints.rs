@@ -1,9 +1,12 @@
 //! The tracepoints that give root exact states and wakers, and where their fields are.
 
+use std::ffi::CStr;
 use std::fs;
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
+
+use crate::machine;
 
 /// A tracepoint's number, and the offsets of the fields that were asked for.
 #[derive(Clone, Copy)]
@@ -23,6 +26,9 @@ pub(super) struct Tracepoints {
     pub(super) timer_exits: [u16; 2],
     /// A local packet is sent, and a round of receiving ends. A kernel may have no network.
     pub(super) packets: Option<[u16; 2]>,
+    /// A move to a cgroup: the hierarchy, the thread and the path. Inside a container's namespaces
+    /// they would mean nothing.
+    moving: Option<Tracepoint<3>>,
 }
 
 impl Tracepoints {
@@ -37,7 +43,14 @@ impl Tracepoints {
         let format = |name| fs::read_to_string(format!("{root}/events/{name}/format")).ok();
         let id = |name| Some(parse(&format(name)?, [])?.id);
         let pair = |first, second| Some([id(first)?, id(second)?]);
+        let moving = || {
+            let fields = ["dst_root", "pid", "dst_path"];
+            let is_outside =
+                machine::is_in_first_pid_namespace() && machine::is_in_first_cgroup_namespace();
+            parse(&format("cgroup/cgroup_attach_task")?, fields).filter(|_| is_outside)
+        };
         Some(Self {
+            moving: moving(),
             switch: parse(&format("sched/sched_switch")?, ["prev_pid", "prev_state"])?,
             waking: parse(&format("sched/sched_waking")?, ["pid"])?,
             timer_entries: pair("timer/hrtimer_expire_entry", "timer/timer_expire_entry")?,
@@ -46,11 +59,22 @@ impl Tracepoints {
         })
     }
 
-    /// An interrupt or a stranger can end a wait, so these are opened for whole CPUs.
+    /// An interrupt or a stranger can end a wait or move a thread, so these are opened for whole CPUs.
     pub(super) fn of_wakers(&self) -> impl Iterator<Item = u16> {
         let timers = self.timer_entries.into_iter().chain(self.timer_exits);
         let packets = self.packets.into_iter().flatten();
-        timers.chain(packets).chain([self.waking.id])
+        let moving = self.moving.map(|it| it.id);
+        timers.chain(packets).chain(moving).chain([self.waking.id])
+    }
+
+    /// For a move, the thread or its process, and its new cgroup if that is of version 2.
+    pub(super) fn as_move(&self, data: &[u8]) -> Option<(u32, Option<String>)> {
+        let moving = self
+            .moving
+            .filter(|it| data.starts_with(&it.id.to_le_bytes()))?;
+        let [root, tid, place] = moving.offsets.map(|at| field(data, at));
+        let path = CStr::from_bytes_until_nul(data.get(usize::from(place? as u16)..)?).ok()?;
+        Some((tid?, (root? == 0).then(|| path.to_string_lossy().into())))
     }
 }
 
