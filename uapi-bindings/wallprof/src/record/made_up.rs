@@ -15,8 +15,7 @@ pub(super) struct At(pub(super) u64);
 impl At {
     /// That one process started another.
     pub(super) fn descent(self, Descendant { pid, parent }: Descendant) -> Vec<u8> {
-        let ids = [pid, parent, pid, parent].map(u32::to_le_bytes);
-        let body = [ids.as_flattened(), &self.0.to_le_bytes()].concat();
+        let body = self.task(Thread { pid, tid: pid }, parent);
         // The flag keeps perf from giving the child its parent's mappings.
         self.record(
             abi::PERF_RECORD_FORK,
@@ -26,10 +25,15 @@ impl At {
         )
     }
 
-    pub(super) fn exit(self, Thread { pid, tid }: Thread) -> Vec<u8> {
-        let ids = [pid, pid, tid, pid].map(u32::to_le_bytes);
-        let body = [ids.as_flattened(), &self.0.to_le_bytes()].concat();
+    pub(super) fn exit(self, thread @ Thread { pid, tid }: Thread) -> Vec<u8> {
+        let body = self.task(thread, pid);
         self.record(abi::PERF_RECORD_EXIT, 0, (pid, tid), &body)
+    }
+
+    /// The fields of a fork or an exit.
+    fn task(self, Thread { pid, tid }: Thread, parent: u32) -> Vec<u8> {
+        let ids = [pid, parent, tid, parent].map(u32::to_le_bytes);
+        [ids.as_flattened(), &self.0.to_le_bytes()].concat()
     }
 
     pub(super) fn name(self, Thread { pid, tid }: Thread, name: &[u8]) -> Vec<u8> {

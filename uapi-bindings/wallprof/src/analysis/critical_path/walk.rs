@@ -135,23 +135,37 @@ impl<'a> Walk<'a> {
             let only_queues = self.kind(&stretch).is_some_and(Kind::is_lock)
                 && stretch.wait.lock == last.stretch.wait.lock
                 && matches!(stretch.ending, Ending::Thread(_));
-            let floor = floor.max(last.floor);
-            let (mut stack, mut route) = (last.stack, last.route);
-            if !only_queues {
+            let remark = (!only_queues).then(|| {
                 let how = last.stretch.retried.map_or("", |_| ", after timeouts");
-                let text = format!("waits for {}{how}", replay.tasks[stretch.thread].name);
-                let outer = replay.stacks.remark(stack, &text);
-                stack = replay.stacks.join(outer, stretch.stack);
-                route = self.routes.extend(Some(route), stretch.thread);
-            }
-            self.chain.push(Link {
-                stretch,
-                floor,
-                stack,
-                route,
-                ancestor: None,
-                is_in_the_way: false,
+                format!("waits for {}{how}", replay.tasks[stretch.thread].name)
             });
+            let link = self.next_link(stretch, floor, remark, replay);
+            self.chain.push(link);
+        }
+    }
+
+    /// Without a remark, it adds nothing to the stack or the route.
+    fn next_link(
+        &mut self,
+        stretch: Stretch,
+        floor: u64,
+        remark: Option<String>,
+        replay: &mut Replay,
+    ) -> Link {
+        let last = self.last();
+        let (floor, mut stack, mut route) = (floor.max(last.floor), last.stack, last.route);
+        if let Some(text) = remark {
+            let outer = replay.stacks.remark(stack, &text);
+            stack = replay.stacks.join(outer, stretch.stack);
+            route = self.routes.extend(Some(route), stretch.thread);
+        }
+        Link {
+            stretch,
+            floor,
+            stack,
+            route,
+            ancestor: None,
+            is_in_the_way: false,
         }
     }
 
@@ -176,21 +190,11 @@ impl<'a> Walk<'a> {
             // Nothing else keeps a thread from an idle CPU.
             (Found::Nothing(floor), _) => return Ok((floor, End::Throttled)),
         };
-        let last = self.last();
-        let (floor, stack, route) = (last.floor, last.stack, last.route);
-        let text = format!(
-            "waits for a CPU behind {}",
-            replay.tasks[stretch.thread].name
-        );
-        let outer = replay.stacks.remark(stack, &text);
-        self.chain.push(Link {
-            floor: floor.max(stretch.positions.start),
-            stack: replay.stacks.join(outer, stretch.stack),
-            route: self.routes.extend(Some(route), stretch.thread),
-            ancestor: None,
-            is_in_the_way: true,
-            stretch,
-        });
+        let (name, floor) = (&replay.tasks[stretch.thread].name, stretch.positions.start);
+        let remark = format!("waits for a CPU behind {name}");
+        let mut link = self.next_link(stretch, floor, Some(remark), replay);
+        link.is_in_the_way = true;
+        self.chain.push(link);
         Ok((0, End::InTheWay))
     }
 

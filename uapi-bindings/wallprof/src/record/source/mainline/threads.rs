@@ -172,9 +172,7 @@ impl Threads {
     /// Charges a thread up to `time`, so that no sample spans that.
     pub(super) fn cut(&mut self, ids: Ids, time: u64) {
         if let Some(thread) = self.all.get_mut(&ids.tid) {
-            let time = time.max(thread.charged);
-            thread.settle(&mut self.books, time);
-            thread.runs.begin(time);
+            thread.cut(&mut self.books, time.max(thread.charged));
         }
     }
 
@@ -327,8 +325,7 @@ impl Threads {
     /// Charges every thread up to `time`.
     pub(super) fn settle(&mut self, time: u64) {
         for thread in self.all.values_mut() {
-            thread.settle(&mut self.books, time);
-            thread.runs.begin(time);
+            thread.cut(&mut self.books, time);
         }
     }
 
@@ -414,6 +411,11 @@ impl Thread {
         self.charge_wait(books, time, false, None);
         (self.state, self.stack, self.woken_early) = (Some(State::Running), None, false);
         (self.switched, self.was_seen_leaving) = (time, false);
+        self.runs.begin(time);
+    }
+
+    fn cut(&mut self, books: &mut Books, time: u64) {
+        self.settle(books, time);
         self.runs.begin(time);
     }
 
