@@ -5,6 +5,7 @@ use std::ffi::c_void;
 use std::hint::black_box;
 use std::mem::MaybeUninit;
 use std::num::NonZeroUsize;
+use std::os::unix::process::CommandExt;
 use std::ptr;
 use std::sync::Mutex;
 
@@ -23,9 +24,11 @@ checks! {
     dump_ends_at_the_guard_above_a_coroutine: [VirtualTime],
     dump_ends_at_a_guard_marker: [VirtualTime],
     dump_leaves_the_environment_out: [VirtualTime],
+    dump_leaves_the_next_programs_environment_out: [VirtualTime],
+    dump_has_the_arguments_for_a_second_of_each_program: [VirtualTime],
 }
 
-workloads! { sleep_briefly }
+workloads! { sleep_briefly, nap_then_exec, exec_in_place }
 
 const PAGE: usize = 4096;
 const STACK: usize = 64 * PAGE;
@@ -216,5 +219,63 @@ fn dump_leaves_the_environment_out() -> Outcome {
         !holds(slice, SECRET.as_bytes()),
         "{slice} holds the environment"
     );
+    Ok(())
+}
+
+/// Without randomisation, the next program's environment lands where this one's stack is.
+fn exec_in_place(_: &[String]) -> Outcome {
+    sleep(20 * MS);
+    let mut next = workload_command("sleep_briefly");
+    Err(next.env("TOKEN", SECRET.repeat(5000)).exec().into())
+}
+
+fn dump_leaves_the_next_programs_environment_out() -> Outcome {
+    // SAFETY: it takes no pointer, and changes only the programs that this process starts.
+    Errno::result(unsafe { libc::personality(libc::ADDR_NO_RANDOMIZE as _) })?;
+    let mut child = workload_command("exec_in_place").spawn()?;
+    let tid = child.id().cast_signed();
+    await_syscall(tid, libc::SYS_clock_nanosleep)?;
+    let recorder = Recorder::user_side(MS / 50)?.with(|builder| builder.user_stack(512));
+    let recording = recorder.thread(tid)?.start()?;
+    child.wait()?;
+    let profile = recording.finish()?;
+    let leak = profile.seen().find(|slice| holds(slice, SECRET.as_bytes()));
+    expect_eq!(
+        leak.map(ToString::to_string),
+        None,
+        "a dump with the environment"
+    );
+    let is_in_exec = |slice: &Slice| slice.gap == Some(Gap::Unreadable);
+    expect!(
+        profile.seen().any(is_in_exec),
+        "no sample fell into the exec"
+    );
+    Ok(())
+}
+
+fn nap_then_exec(_: &[String]) -> Outcome {
+    (0..15).for_each(|_| sleep(100 * MS));
+    let error = workload_command("sleep_briefly").arg("the second").exec();
+    Err(error.into())
+}
+
+/// Below them lies a random gap, which would be most of every dump.
+fn dump_has_the_arguments_for_a_second_of_each_program() -> Outcome {
+    let mut child = workload_command("nap_then_exec").arg("the first").spawn()?;
+    let tid = child.id().cast_signed();
+    await_syscall(tid, libc::SYS_clock_nanosleep)?;
+    let recording = recorder()?.thread(tid)?.start()?;
+    child.wait()?;
+    let profile = recording.finish()?;
+    let is_nap = |slice: &&Slice| slice.state == State::Sleep && slice.end - slice.start > 15 * MS;
+    let naps = Vec::from_iter(profile.seen().filter(is_nap));
+    let (last, naps) = naps.split_last().context("no sample")?;
+    expect_eq!(naps.len(), 15, "naps of the first program");
+    for nap in naps {
+        let age = nap.end - naps[0].end;
+        let has_them = holds(nap, b"the first\0");
+        expect_eq!(has_them, age < 1000 * MS, "whether {nap} has the arguments");
+    }
+    expect!(holds(last, b"the second\0"), "{last} lacks the arguments");
     Ok(())
 }
