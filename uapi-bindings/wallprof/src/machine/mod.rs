@@ -25,10 +25,19 @@ pub(crate) fn kernel_build_id() -> Option<Vec<u8>> {
 
 /// A field of the `stat` file in a directory of `/proc`, by its number in proc(5), from 3 on.
 pub(crate) fn stat(directory: &str, field: usize) -> Option<String> {
+    let [value] = stats(directory, [field])?;
+    Some(value)
+}
+
+/// Several, from one reading.
+pub(crate) fn stats<const N: usize>(directory: &str, fields: [usize; N]) -> Option<[String; N]> {
     let stat = fs::read(format!("{directory}/stat")).ok()?;
     // The name comes before, and may hold anything.
     let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-    Some(after_name.split_whitespace().nth(field - 3)?.into())
+    let value = |field: &usize| Some(after_name.split_whitespace().nth(field - 3)?.to_owned());
+    Vec::from_iter(fields.iter().map_while(value))
+        .try_into()
+        .ok()
 }
 
 /// The parent of each process.

@@ -135,16 +135,16 @@ impl Prober {
     pub(super) fn look(&mut self, thread: Thread, survey: bool) -> (u64, Item) {
         let began = Clock::Monotonic.now();
         let directory = machine::thread::directory(thread);
-        let found = match survey.then(|| machine::stat(&directory, 3)) {
-            None => Found::NotAsked,
-            Some(state) => match state.as_deref() {
-                None | Some("Z" | "X") => Found::Gone,
-                Some("R") => Found::Awake,
-                Some("D") => Found::Blocked(State::Dsleep),
-                Some(_) => Found::Blocked(State::Sleep),
+        let (found, cpu) = match survey.then(|| machine::stats(&directory, [3, 39])) {
+            None => (Found::NotAsked, None),
+            Some(None) => (Found::Gone, None),
+            Some(Some([state, cpu])) => match &*state {
+                "Z" | "X" => (Found::Gone, None),
+                "R" => (Found::Awake, cpu.parse().ok()),
+                "D" => (Found::Blocked(State::Dsleep), None),
+                _ => (Found::Blocked(State::Sleep), None),
             },
         };
-        let cpu = (found == Found::Awake).then(|| machine::stat(&directory, 39)?.parse().ok());
         let stack = match self.read_stack(thread) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Some(Stack {
                 withheld: true,
@@ -157,7 +157,7 @@ impl Prober {
         let look = Look {
             began,
             found,
-            cpu: cpu.flatten(),
+            cpu,
             stack,
             kernel_frames: kernel_frames.flatten(),
         };
