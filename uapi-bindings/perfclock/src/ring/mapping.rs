@@ -32,7 +32,8 @@ impl Mapping {
     pub(super) fn new(event: Option<BorrowedFd<'_>>, size: usize) -> io::Result<Self> {
         let data_offset = syscall::page_size();
         let (flags, fd) = match event {
-            Some(fd) => (libc::MAP_SHARED, fd.as_raw_fd()),
+            // Before Linux 6.14 the reader would otherwise take a fault for each page.
+            Some(fd) => (libc::MAP_SHARED | libc::MAP_POPULATE, fd.as_raw_fd()),
             None => (libc::MAP_SHARED | libc::MAP_ANONYMOUS, -1),
         };
         // Being writable is what tells the kernel to respect the tail.
