@@ -18,6 +18,9 @@ const TOOLS: [(&str, &str); 4] = [
     ("no-kernel", "wallprof record --no-kernel -o data --"),
 ];
 
+/// A first thread's stack has a random gap of up to 8 KiB at its top, which each tool copies.
+const DRAWS: u32 = 16;
+
 fn main() {
     let words = Vec::from_iter(std::env::args().skip(1));
     // `cargo test --all-targets` runs this too.
@@ -41,9 +44,9 @@ fn in_a_guest() {
     let measure = |(name, tool): (&str, &str)| {
         format!(
             "(loads now; {tool} loads now) >{name}.start
-             for rounds in 500 5500; do
-                 sleep 2; loads cpu {tool} sh -c \"loads work $rounds; sleep 0.05\"
-             done >{name}.busy
+             for _ in $(seq {DRAWS}); do for millions in 1000 11000; do
+                 sleep 2; loads cpu {tool} sh -c \"loads work $millions; sleep 0.05\"
+             done; done >{name}.busy
              for ms in 1000 3000; do
                  sleep 2; : >data; loads cpu {tool} loads pollers 100 $ms; stat -c %s data
              done >{name}.pollers
@@ -51,14 +54,22 @@ fn in_a_guest() {
         )
     };
     let script = format!("sleep 10\n{}", TOOLS.map(measure).join("\n"));
-    let machine = ["--icount", "--cpus", "1", "--add", "/usr/bin/perf"];
+    let machine = [
+        "--icount",
+        "--cpus",
+        "1",
+        "--timeout",
+        "1800",
+        "--add",
+        "/usr/bin/perf",
+    ];
     let files = Kernel::Series.run_in(&machine, &script);
     let figures = |name| {
         let [start, busy, pollers] =
             ["start", "busy", "pollers"].map(|it| numbers(&files, &format!("{name}.{it}")));
         [
             start[1] - start[0],
-            (busy[1] - busy[0]) / 10.0,
+            busy.chunks(2).map(|it| it[1] - it[0]).sum::<f64>() / 10.0 / f64::from(DRAWS),
             (pollers[2] - pollers[0]) / 2.0,
             (pollers[3] - pollers[1]) * 30.0,
         ]

@@ -109,40 +109,38 @@ impl Notes {
         }
     }
 
-    /// Returns how much of the sample's copy can be stack, if that is known.
-    pub(super) fn sample(&mut self, sample: &Sample, interval: &Interval) -> Option<usize> {
+    pub(super) fn sample(&mut self, sample: &Sample, interval: &Interval) {
         let chain = sample.callchain().unwrap_or_default();
         if self.kernel.is_some() && !chain.iter().eq(self.last_chain.iter().copied()) {
             self.kernel_addresses.extend(kernel_addresses(sample));
             self.last_chain.clear();
             self.last_chain.extend(chain.iter());
         }
-        let thread @ Thread { pid, tid } = sample.thread()?;
+        let Some((thread @ Thread { pid, tid }, weight)) = sample.thread().zip(sample.period())
+        else {
+            return;
+        };
         let blind_until = self.losses.start.max(self.losses.overflowed_until);
         self.strangers.sampled(interval);
         (self.cgroups.iter_mut()).for_each(|it| it.sampled(pid, interval.end));
         self.lookout.sampled(thread, interval, blind_until);
         self.last_waits.sampled(thread, interval);
-        self.losses.sampled(thread, interval, sample.period()?);
-        let registers = sample.user_registers()?;
-        let sp = registers.get(Arch::HOST.perf_sp())?;
+        self.losses.sampled(thread, interval, weight);
+        let Some(registers) = sample.user_registers().filter(|it| !it.values.is_empty()) else {
+            return;
+        };
         let space = self.spaces.of(pid);
         for code in &space.code[space.needed..] {
             self.binaries.need(tid, code);
         }
         space.needed = space.code.len();
-        let stack = sample.user_stack()?.bytes;
-        // No mapping ends inside a page.
-        if pid != tid && sp % 4096 + stack.len() as u64 <= 4096 {
-            return None;
-        }
         if pid == tid
             && registers.abi == u64::from(PERF_SAMPLE_REGS_ABI_64)
-            && let Some(line) = space.find_arguments(pid, sp, stack)
+            && let Some((sp, stack)) = registers.get(Arch::HOST.perf_sp()).zip(sample.user_stack())
+            && let Some(line) = space.find_arguments(pid, sp, stack.bytes)
         {
             self.arguments.seen_on_stack(pid, line);
         }
-        space.depth(sp)
     }
 
     /// For what no record tells.

@@ -11,7 +11,9 @@ use perfclock::record::{RawRecord, Thread};
 use perfclock::sys::bindings as abi;
 use perfclock::{Clock, Parser, Record, Sample};
 
+use super::Options;
 use super::destination::{self, Destination};
+use super::dumps::Dumps;
 use super::existing::{self, Existing, Live};
 use super::file::{Front, Recording};
 use super::kernel::KernelSymbols;
@@ -22,7 +24,6 @@ use super::source::{Delivery, Description};
 use super::stale::{self, Verdict};
 use super::stopped::Stopped;
 use super::window::Window;
-use super::{Options, spaces};
 use crate::machine;
 
 /// A recorder that is killed loses this much. Writing more often would cost compression.
@@ -30,6 +31,8 @@ const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
 
 /// So often `--keep` drops the notes on what has left its window.
 const TIDY_INTERVAL: Duration = Duration::from_secs(10);
+
+const NO_INTERVAL: &str = "a sample has no interval";
 
 enum Store {
     File(Box<Recording>),
@@ -44,6 +47,7 @@ pub(super) struct Output {
     tidied: Instant,
     parser: Parser,
     existing: Existing,
+    dumps: Dumps,
     pub(super) notes: Notes,
     open_waits: OpenWaits,
 }
@@ -84,6 +88,7 @@ impl Output {
             tidied: Instant::now(),
             parser,
             existing: Existing::default(),
+            dumps: Dumps::new(source),
             notes: Notes::new(options, source, kernel),
             open_waits: OpenWaits::new(options.expiries()),
         };
@@ -136,46 +141,53 @@ impl Output {
     }
 
     fn append(&mut self, raw: RawRecord) -> Result<()> {
-        let mut shorter = None;
         if raw.kind() == abi::PERF_RECORD_SAMPLE {
-            let sample = self.parser.sample(raw)?;
-            let interval = sample.interval().context("a sample has no interval")?;
-            if let Some(piece) = self.open_waits.sampled(&sample, &interval) {
-                self.append_piece(&piece)?;
-            }
-            if self.notes.losses.overflowed_until != 0 && !self.vouch_for(&sample)? {
-                return Ok(());
-            }
-            let depth = self.notes.sample(&sample, &interval);
-            shorter = spaces::shorten(&sample, depth.unwrap_or(usize::MAX));
-        } else {
-            let record = self.parser.parse(raw)?;
-            let time = self.parser.origin(raw)?.time.unwrap_or(0);
-            let pieces = match &record {
-                Record::Exit(task) => Vec::from_iter(self.open_waits.exited(task.thread, time)),
-                Record::Comm(comm) if comm.exec => {
-                    (self.open_waits).close(Some(comm.thread.pid), time, |_| false)
-                }
-                _ => Vec::new(),
-            };
-            pieces.iter().try_for_each(|it| self.append_piece(it))?;
-            self.notes.follow(&record, time);
-            if let Record::Mmap(mmap) = record
-                && !existing::is_needed(mmap.executable, mmap.path.as_os_str().as_bytes())
-            {
-                return Ok(());
-            }
+            return self.append_sample(raw);
         }
-        self.store.add(shorter.as_deref().unwrap_or(raw.bytes()))
+        let record = self.parser.parse(raw)?;
+        let time = self.parser.origin(raw)?.time.unwrap_or(0);
+        let pieces = match &record {
+            Record::Exit(task) => Vec::from_iter(self.open_waits.exited(task.thread, time)),
+            Record::Comm(comm) if comm.exec => {
+                (self.open_waits).close(Some(comm.thread.pid), time, |_| false)
+            }
+            _ => Vec::new(),
+        };
+        pieces.iter().try_for_each(|it| self.append_piece(it))?;
+        self.notes.follow(&record, time);
+        if let Record::Mmap(mmap) = record
+            && !existing::is_needed(mmap.executable, mmap.path.as_os_str().as_bytes())
+        {
+            return Ok(());
+        }
+        self.store.add(raw.bytes())
+    }
+
+    fn append_sample(&mut self, raw: RawRecord) -> Result<()> {
+        let sample = self.parser.sample(raw)?;
+        let interval = sample.interval().context(NO_INTERVAL)?;
+        if let Some(piece) = self.open_waits.sampled(&sample, &interval) {
+            self.append_piece(&piece)?;
+        }
+        if self.notes.losses.overflowed_until != 0 && !self.vouch_for(&sample)? {
+            return Ok(());
+        }
+        self.notes.sample(&sample, &interval);
+        (self.store).add(
+            self.dumps
+                .confine(&sample, &interval, &mut self.notes.spaces),
+        )
     }
 
     /// For a sample that stands in for a lost one. Its stack has been noted before.
     fn append_piece(&mut self, record: &[u8]) -> Result<()> {
         let sample = self.parser.sample(RawRecord::new(record)?)?;
         self.notes.losses.follow_sample(&sample);
-        let depth = self.notes.spaces.depth_of(&sample);
-        let shorter = spaces::shorten(&sample, depth.unwrap_or(usize::MAX));
-        self.store.add(shorter.as_deref().unwrap_or(record))
+        let interval = sample.interval().context(NO_INTERVAL)?;
+        (self.store).add(
+            self.dumps
+                .confine(&sample, &interval, &mut self.notes.spaces),
+        )
     }
 
     /// Makes up for the lost records of a sample's process, and says whether it can be kept.

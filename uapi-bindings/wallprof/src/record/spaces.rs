@@ -1,20 +1,19 @@
 //! What each process has mapped, as far as the records say: its code, and where its stacks end.
-//!
-//! The kernel's copy of a stack includes the arguments, and above a coroutine's stack whatever
-//! lies there. Without the series it goes on into the environment too.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
+use perfclock::Record;
 use perfclock::record::Thread;
-use perfclock::{Record, Sample};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::binaries::Code;
 use super::initial_frame;
-use crate::arch::Arch;
+use super::ranges::Ranges;
 use crate::machine;
+
+/// A loader that drops its own arguments starts the frames a little above the first `argc`.
+const START_SLACK: u64 = 128;
 
 #[derive(Clone, Default)]
 pub(super) struct Space {
@@ -26,14 +25,22 @@ pub(super) struct Space {
     pub(super) threads: FxHashMap<u32, u64>,
     /// No record of it from before this time can be missing.
     pub(super) vouched: u64,
-    /// The end of each writable mapping, by its start.
-    ends: Rc<BTreeMap<u64, u64>>,
+    pub(super) executable: Rc<Ranges>,
+    /// A mapping inside an older one leaves the older one's end in force, since too early an end
+    /// would cost frames.
+    writable: Rc<Ranges>,
     /// Above this, the first thread's stack holds only the arguments and the environment.
     initial_top: Option<u64>,
     /// The same according to `/proc`, once that has been asked.
     stated_top: Option<u64>,
     /// The last copy that did not have the arguments. They are no nearer in the same place.
     searched: Range<u64>,
+}
+
+/// How many bytes from a stack pointer upward are stack.
+pub(super) enum Extent {
+    Exactly(usize),
+    AtMost(usize),
 }
 
 #[derive(Default)]
@@ -46,12 +53,6 @@ impl Spaces {
 
     pub(super) fn has(&self, thread: Thread) -> bool {
         (self.0.get(&thread.pid)).is_some_and(|space| space.threads.contains_key(&thread.tid))
-    }
-
-    /// How much of a sample's copy can be stack, if that is known.
-    pub(super) fn depth_of(&self, sample: &Sample) -> Option<usize> {
-        let sp = sample.user_registers()?.get(Arch::HOST.perf_sp())?;
-        self.0.get(&sample.thread()?.pid)?.depth(sp)
     }
 
     /// Drops the code that has been mapped over.
@@ -119,9 +120,10 @@ impl Spaces {
                 // A compiler maps the same memory again for each function that it writes.
                 if mmap.executable && !space.is_generated_code(&range) {
                     Rc::make_mut(&mut space.code).push(Code::new(mmap));
+                    Rc::make_mut(&mut space.executable).insert(range.clone());
                 }
                 if protection & libc::PROT_WRITE as u32 != 0 {
-                    space.map_writable(range);
+                    Rc::make_mut(&mut space.writable).insert(range);
                 }
             }
             _ => {}
@@ -133,20 +135,6 @@ impl Space {
     fn is_generated_code(&self, range: &Range<u64>) -> bool {
         let last = self.code.last().filter(|code| !code.is_file());
         last.is_some_and(|code| code.range == *range)
-    }
-
-    /// A mapping inside an older one leaves the older one's end in force: too late an end only
-    /// costs bytes, while too early a one would cost frames.
-    fn map_writable(&mut self, new: Range<u64>) {
-        let ends = Rc::make_mut(&mut self.ends);
-        let mut merged = new.clone();
-        while let Some((&start, &end)) = ends.range(..new.end).next_back()
-            && end > new.start
-        {
-            ends.remove(&start);
-            merged = merged.start.min(start)..merged.end.max(end);
-        }
-        ends.insert(merged.start, merged.end);
     }
 
     /// The process's arguments, the first time that a copy of its first thread's stack reaches them.
@@ -170,7 +158,7 @@ impl Space {
                     .ok()
             };
             self.stated_top
-                .get_or_insert_with(|| stated().map_or(0, |argc| argc + 8));
+                .get_or_insert_with(|| stated().map_or(0, |argc| argc + START_SLACK));
             self.searched = copied;
             return None;
         };
@@ -178,42 +166,11 @@ impl Space {
         Some(frame.arguments)
     }
 
-    /// How many bytes from `sp` upward can be stack, if that is known.
-    pub(super) fn depth(&self, sp: u64) -> Option<usize> {
-        let (_, &end) = self.ends.range(..=sp).next_back()?;
-        let top = self.initial_top.or(self.stated_top);
-        let top = top.filter(|top| (sp..end).contains(top));
-        (sp < end).then(|| (top.unwrap_or(end) - sp) as usize)
-    }
-}
-
-/// The sample's record with no more than `depth` bytes of stack, and none that is unused.
-pub(super) fn shorten(sample: &Sample, depth: usize) -> Option<Vec<u8>> {
-    let (record, stack) = (sample.record().bytes(), sample.user_stack()?);
-    let used = stack.bytes.len().min(depth);
-    let kept = used.next_multiple_of(8).max(8);
-    let cut = stack.capacity.checked_sub(kept).filter(|&cut| cut > 0)?;
-    let start = stack.bytes.as_ptr().addr() - record.as_ptr().addr();
-    let mut shorter = [&record[..start + kept], &record[start + stack.capacity..]].concat();
-    shorter[6..8].copy_from_slice(&((record.len() - cut) as u16).to_le_bytes());
-    shorter[start - 8..start].copy_from_slice(&(kept as u64).to_le_bytes());
-    shorter[start + kept..][..8].copy_from_slice(&(used as u64).to_le_bytes());
-    Some(shorter)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_stack_ends_with_its_mapping_even_if_part_of_it_was_protected() {
-        let mut space = Space::default();
-        for mapping in [100..200, 200..300, 120..130] {
-            space.map_writable(mapping);
-        }
-        assert_eq!(
-            [99, 125, 150, 200, 300].map(|sp| space.depth(sp)),
-            [None, Some(75), Some(50), Some(100), None]
-        );
+    pub(super) fn extent(&self, sp: u64) -> Option<Extent> {
+        let end = self.writable.containing(sp)?.end;
+        Some(match self.initial_top.or(self.stated_top) {
+            Some(top) if (sp..end).contains(&top) => Extent::Exactly((top - sp) as usize),
+            _ => Extent::AtMost((end - sp) as usize),
+        })
     }
 }

@@ -41,7 +41,7 @@ pub(super) fn judge(
     let is_survivor =
         thread.tid != thread.pid && space.threads.get(&thread.tid).is_some_and(|&it| it < since);
     let is_in_place = place.is_some_and(|(ip, sp)| {
-        space.code.iter().any(|code| code.range.contains(&ip)) && space.depth(sp).is_some()
+        space.executable.containing(ip).is_some() && space.extent(sp).is_some()
     });
     // One that has only just had its `exec` has no code yet, and the old program's registers.
     let is_starting = space.code.is_empty() && space.threads.contains_key(&thread.tid);

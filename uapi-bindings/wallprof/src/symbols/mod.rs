@@ -32,3 +32,4 @@ pub(crate) use resolve::{Options, Resolver, kernel_addresses};
 pub(crate) use sites::SiteId;
 use space::BinaryId;
 pub(crate) use space::{AddressSpace, Mapping};
+pub(crate) use unwind::LARGEST_STACK;

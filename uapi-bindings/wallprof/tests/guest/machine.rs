@@ -15,7 +15,7 @@ fn a_machines_time_adds_up_and_its_first_screen_names_the_neighbour(kernel: Kern
          ticks="cut -d' ' -f14,15 /proc/$!/stat >>ticks"
          start known deadlock
          loads now >times
-         wallprof record -a -o data -- sh -c "$ticks; loads doze 300; loads work 500; loads doze 1000; $ticks" 2>said
+         wallprof record -a -o data -- sh -c "$ticks; loads doze 300; loads work 1000; loads doze 1000; $ticks" 2>said
          loads now >>times"#,
     );
     assert!(
@@ -40,7 +40,7 @@ fn a_machines_time_adds_up_and_its_first_screen_names_the_neighbour(kernel: Kern
         );
     }
     assert_has(&all, ";kthreadd_[k];");
-    // Its 500 million rounds have two instructions each, and after its exit it has no time.
+    // It has 1,000 million instructions, and after its exit it has no time.
     let running = folded(&files, "--state running");
     assert_in(folded_ms(&running, &[";work"]), 790.0..=1210.0, &running);
     assert_in(folded_ms(&all, &["loads;"]), length - 150.0..=length, &all);

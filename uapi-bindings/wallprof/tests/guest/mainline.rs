@@ -138,12 +138,16 @@ fn a_recording_holds_neither_the_heap_nor_the_environment(kernel: Kernel) {
     let files = kernel.run(
         "export SECRET=hunter$((1 + 1))
          for who in user ''; do $who wallprof record -o by$who -- loads neighbours; done
+         wallprof record -o coroutine -- loads coroutine
          start known deadlock; wallprof record -p $pid --duration 0.1 -o attached",
     );
     for (name, function) in [
         ("byuser", ";sleep_below_a_secret;"),
         ("by", ";sleep_below_a_secret;"),
         ("attached", ";main;"),
+        ("coroutine", ";coroutine;spin"),
+        ("coroutine", ";coroutine;doze;"),
+        ("coroutine", ";start_thread;switch_stacks;doze;"),
     ] {
         assert_has(&files.host(WALLPROF, &format!("folded {name}")).1, function);
         assert!(!files.holds(name, "hunter2"), "{name}");

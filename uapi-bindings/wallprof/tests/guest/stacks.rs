@@ -151,3 +151,9 @@ fn a_stripped_go_program_has_names_lines_inlined_calls_and_whole_stacks() {
         ["main", "inlined"].map(|name| at_marked_line(&format!("main.{name}"), "waits.go", name));
     Folded::of(&RECORDED.path("go"), &["--lines"]).with(&calls.join(";"));
 }
+
+#[test]
+#[ignore = "boots a guest"]
+fn a_goroutine_s_copy_holds_nothing_of_its_neighbours() {
+    assert!(!RECORDED.holds("go", "hunter2"));
+}

@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/time.h>
+#include <ucontext.h>
 
 static int64_t born;
 
@@ -171,6 +172,32 @@ FRAME void neighbours(void)
 	pthread_exit(NULL);
 }
 
+static __thread volatile char private[16];
+
+FRAME void coroutine(void)
+{
+	spin(100 * MS);
+	doze(100 * MS);
+}
+
+/* Secrets lie above a coroutine's stack, and above the thread's in its own storage. */
+FRAME void *switch_stacks(void *unused)
+{
+	enum { SIZE = 1 << 14 };
+	char *memory = malloc(2 * SIZE);
+	ucontext_t home, away;
+
+	for (int i = 0; i < SIZE; i++)
+		memory[SIZE + i] = private[i % 16] = "HUNTER2 "[i % 8] | 0x20;
+	doze(100 * MS);
+	must(!getcontext(&away));
+	away.uc_stack = (stack_t){ .ss_sp = memory, .ss_size = SIZE };
+	away.uc_link = &home;
+	makecontext(&away, coroutine, 0);
+	must(!swapcontext(&home, &away));
+	return NULL;
+}
+
 /* At SIGINT it takes a second to save its work. */
 static volatile sig_atomic_t asked;
 
@@ -215,11 +242,12 @@ static int keyboard(char **command)
 	return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 
-/* A fixed amount of work, of two instructions a round. It prints the nanoseconds that it took. */
-FRAME void work(long rounds)
+/* A fixed amount of work. It prints the nanoseconds that it took. */
+FRAME void work(long instructions)
 {
-	while (rounds--)
-		__asm__ volatile("");
+	/* An emulator is far quicker over these than over the two of the loop. */
+	for (long rounds = instructions / 500; rounds; rounds--)
+		__asm__ volatile(".rept 498; nop; .endr");
 	tell_truth(0);
 }
 
@@ -274,7 +302,7 @@ int main(int argc, char **argv)
 	else if (!strcmp(name, "ping"))
 		ping(number);
 	else if (!strcmp(name, "work"))
-		work(number * 1000000L);
+		work(number * MS);
 	else if (!strcmp(name, "cpu"))
 		return cpu_time(argv + 2);
 	else if (!strcmp(name, "now"))
@@ -289,6 +317,8 @@ int main(int argc, char **argv)
 		runs(number);
 	else if (!strcmp(name, "neighbours"))
 		neighbours();
+	else if (!strcmp(name, "coroutine"))
+		pthread_join(start(switch_stacks, "switcher"), NULL);
 	else if (!strcmp(name, "saver"))
 		saver();
 	else if (!strcmp(name, "keyboard"))

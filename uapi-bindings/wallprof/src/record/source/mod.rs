@@ -69,6 +69,8 @@ pub(super) struct Description {
     pub(super) coarse_states: bool,
     /// Whether a sample says that its cgroup's quota held the thread back.
     pub(super) marks_throttling: bool,
+    /// Whether the copy of a thread's own stack ends at its top.
+    pub(super) finds_stack_tops: bool,
     /// Whether the rings are as large as this user may lock.
     pub(super) at_lock_limit: bool,
     /// What to tell the user about this source.

@@ -63,6 +63,7 @@ impl Series {
                 attr,
                 coarse_states: false,
                 marks_throttling: support.waits,
+                finds_stack_tops: true,
                 at_lock_limit,
                 remark: None,
             },

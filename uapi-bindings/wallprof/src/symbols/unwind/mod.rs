@@ -22,7 +22,7 @@ const MAX_FRAMES: usize = 8192;
 /// What a function may use below its stack pointer on x86-64.
 const RED_ZONE: u64 = 128;
 /// An address further above the sample than a whole default stack is on another stack.
-const LARGEST_STACK: u64 = 8 << 20;
+pub(crate) const LARGEST_STACK: u64 = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Ending {

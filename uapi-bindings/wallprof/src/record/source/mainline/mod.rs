@@ -120,6 +120,7 @@ impl Mainline {
                 attr: encoder.attr(stack_size, side_band(options)),
                 coarse_states: !sees_wakings,
                 marks_throttling: false,
+                finds_stack_tops: false,
                 at_lock_limit,
                 remark: Some(access.remark(support, options)),
             },
