@@ -3,7 +3,8 @@
 //! The kernel's copy of a stack includes the arguments, and above a coroutine's stack whatever
 //! lies there. Without the series it goes on into thread-local storage and the environment too.
 //! A copy is cut where its stack is known to end. Otherwise it keeps only the words that unwinding
-//! needs, which are addresses of code and of the stack.
+//! needs, which are addresses of code and of the stack. Mappings do not tell where a stack ends:
+//! they merge, split and grow.
 
 use perfclock::Sample;
 use perfclock::record::Registers;
@@ -12,7 +13,7 @@ use perfclock::wallclock::{Interval, State};
 
 use super::ranges::Ranges;
 use super::source::Description;
-use super::spaces::{Extent, Spaces};
+use super::spaces::Spaces;
 use crate::arch::Arch;
 use crate::symbols::LARGEST_STACK;
 
@@ -60,11 +61,8 @@ impl Dumps {
             return record;
         }
         let space = spaces.of(thread.pid);
-        let (used, is_own) = match space.extent(sp) {
-            Some(Extent::Exactly(depth)) => (copied.min(depth), true),
-            Some(Extent::AtMost(depth)) => (copied.min(depth), is_topped),
-            None => (copied, is_topped),
-        };
+        let depth = space.first_threads_depth(sp, stack.bytes);
+        let (used, is_own) = (depth.unwrap_or(copied), depth.is_some() || is_topped);
 
         let start = stack.bytes.as_ptr().addr() - record.as_ptr().addr();
         let kept = used.next_multiple_of(8).max(8);
@@ -103,10 +101,7 @@ fn copy_addresses<const N: usize>(sp: u64, from: &[u8], to: &mut [u8], code: &Ra
         let value = u64::from_le_bytes(bytes);
         // A return address may lie just past the end of its mapping.
         let ip = Arch::HOST.code_address(value);
-        let is_code = || {
-            code.containing(ip).is_some()
-                || ip.is_multiple_of(PAGE) && code.containing(ip - 1).is_some()
-        };
+        let is_code = || code.contains(ip) || ip.is_multiple_of(PAGE) && code.contains(ip - 1);
         if value.wrapping_sub(sp) < LARGEST_STACK
             || (span.start.max(1)..=span.end).contains(&ip) && is_code()
         {

@@ -10,8 +10,23 @@ const AT_PAGESZ: u64 = 6;
 pub(super) struct InitialFrame<'a> {
     /// As in `/proc/PID/cmdline`.
     pub(super) arguments: &'a [u8],
-    /// Where the auxiliary vector starts. Unwinding needs nothing from there on.
-    pub(super) top: u64,
+    pub(super) argc: Argc,
+}
+
+/// The word just above the first thread's frames.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Argc {
+    address: u64,
+    word: [u8; 8],
+}
+
+impl Argc {
+    /// How much of a copy from `sp` it takes to include this word, if the copy has it. One from
+    /// during an `exec` can have the next program's environment in its place.
+    pub(super) fn depth(self, sp: u64, stack: &[u8]) -> Option<usize> {
+        let at = usize::try_from(self.address.checked_sub(sp)?).ok()?;
+        stack.get(at..)?.starts_with(&self.word).then_some(at + 8)
+    }
 }
 
 /// `stack` is the memory from `sp` upward.
@@ -38,7 +53,10 @@ pub(super) fn find(sp: u64, stack: &[u8]) -> Option<InitialFrame<'_>> {
         let ends = strings.iter().enumerate().filter(|(_, byte)| **byte == 0);
         Some(InitialFrame {
             arguments: &strings[..=ends.map(|(end, _)| end).nth(count - 1)?],
-            top: sp + 8 * (words.len() - auxiliary.len()) as u64,
+            argc: Argc {
+                address: sp + 8 * at as u64,
+                word: words[at],
+            },
         })
     };
     (0..words.len()).find_map(starts_at)
@@ -65,11 +83,16 @@ mod tests {
 
     #[test]
     fn the_arguments_are_those_ahead_of_the_auxiliary_vector() {
-        let expected = InitialFrame {
-            arguments: b"cc\0-c\0a.c\0",
-            top: SP + 8 * 11,
-        };
-        assert_eq!(find(SP, &stack()), Some(expected));
+        assert_eq!(find(SP, &stack()).unwrap().arguments, b"cc\0-c\0a.c\0");
+    }
+
+    #[test]
+    fn a_copy_ends_with_argc_only_if_that_is_in_it() {
+        let stack = stack();
+        let argc = find(SP, &stack).unwrap().argc;
+        assert_eq!(argc.depth(SP + 8, &stack[8..]), Some(32));
+        assert_eq!(argc.depth(SP, &stack[..39]), None);
+        assert_eq!(argc.depth(SP, &[b'='; 64]), None);
     }
 
     #[test]

@@ -137,7 +137,7 @@ impl Notes {
         if pid == tid
             && registers.abi == u64::from(PERF_SAMPLE_REGS_ABI_64)
             && let Some((sp, stack)) = registers.get(Arch::HOST.perf_sp()).zip(sample.user_stack())
-            && let Some(line) = space.find_arguments(pid, sp, stack.bytes)
+            && let Some(line) = space.find_arguments(sp, stack.bytes)
         {
             self.arguments.seen_on_stack(pid, line);
         }

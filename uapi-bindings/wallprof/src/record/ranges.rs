@@ -2,15 +2,14 @@
 
 use std::ops::Range;
 
-/// In order, and with none overlapping.
+/// In order, and with a gap between any two.
 #[derive(Clone, Default)]
 pub(super) struct Ranges(Vec<Range<u64>>);
 
 impl Ranges {
-    /// Joins it with those that it overlaps, and not with those that it only touches.
     pub(super) fn insert(&mut self, new: Range<u64>) {
-        let first = self.0.partition_point(|old| old.end <= new.start);
-        let last = first + self.0[first..].partition_point(|old| old.start < new.end);
+        let first = self.0.partition_point(|old| old.end < new.start);
+        let last = first + self.0[first..].partition_point(|old| old.start <= new.end);
         let join =
             |all: Range<u64>, old: &Range<u64>| all.start.min(old.start)..all.end.max(old.end);
         let joined = self.0[first..last].iter().fold(new, join);
@@ -18,9 +17,9 @@ impl Ranges {
     }
 
     #[inline]
-    pub(super) fn containing(&self, address: u64) -> Option<&Range<u64>> {
+    pub(super) fn contains(&self, address: u64) -> bool {
         let above = self.0.partition_point(|it| it.end <= address);
-        self.0.get(above).filter(|it| it.start <= address)
+        self.0.get(above).is_some_and(|it| it.start <= address)
     }
 
     /// From the lowest address to the highest.
@@ -39,10 +38,8 @@ mod tests {
         for range in [200..300, 100..200, 120..130, 500..600, 400..450, 440..510] {
             ranges.insert(range);
         }
-        assert_eq!(ranges.0, [100..200, 200..300, 400..600]);
-        assert_eq!(
-            [99, 199, 200, 300].map(|it| ranges.containing(it).map(|it| it.end)),
-            [None, Some(200), Some(300), None]
-        );
+        assert_eq!(ranges.0, [100..300, 400..600]);
+        let are_in = [99, 100, 299, 300].map(|it| ranges.contains(it));
+        assert_eq!(are_in, [false, true, true, false]);
     }
 }

@@ -1,4 +1,4 @@
-//! What each process has mapped, as far as the records say: its code, and where its stacks end.
+//! What each process has mapped, as far as the records say: its code, and where stacks can be.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -8,12 +8,8 @@ use perfclock::record::Thread;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::binaries::Code;
-use super::initial_frame;
+use super::initial_frame::{self, Argc};
 use super::ranges::Ranges;
-use crate::machine;
-
-/// A loader that drops its own arguments starts the frames a little above the first `argc`.
-const START_SLACK: u64 = 128;
 
 #[derive(Clone, Default)]
 pub(super) struct Space {
@@ -26,21 +22,10 @@ pub(super) struct Space {
     /// No record of it from before this time can be missing.
     pub(super) vouched: u64,
     pub(super) executable: Rc<Ranges>,
-    /// A mapping inside an older one leaves the older one's end in force, since too early an end
-    /// would cost frames.
-    writable: Rc<Ranges>,
-    /// Above this, the first thread's stack holds only the arguments and the environment.
-    initial_top: Option<u64>,
-    /// The same according to `/proc`, once that has been asked.
-    stated_top: Option<u64>,
+    pub(super) writable: Rc<Ranges>,
+    argc: Option<Argc>,
     /// The last copy that did not have the arguments. They are no nearer in the same place.
     searched: Range<u64>,
-}
-
-/// How many bytes from a stack pointer upward are stack.
-pub(super) enum Extent {
-    Exactly(usize),
-    AtMost(usize),
 }
 
 #[derive(Default)]
@@ -138,39 +123,19 @@ impl Space {
     }
 
     /// The process's arguments, the first time that a copy of its first thread's stack reaches them.
-    pub(super) fn find_arguments<'a>(
-        &mut self,
-        pid: u32,
-        sp: u64,
-        stack: &'a [u8],
-    ) -> Option<&'a [u8]> {
+    pub(super) fn find_arguments<'a>(&mut self, sp: u64, stack: &'a [u8]) -> Option<&'a [u8]> {
         let copied = sp..sp.saturating_add(stack.len() as u64);
-        if self.initial_top.is_some()
-            || copied.end == self.searched.end && sp >= self.searched.start
-        {
+        if self.argc.is_some() || copied.end == self.searched.end && sp >= self.searched.start {
             return None;
         }
-        let Some(frame) = initial_frame::find(sp, stack) else {
-            // A program that gives itself a title overwrites what they are recognised by.
-            let stated = || {
-                machine::stat(&format!("/proc/{pid}"), 28)?
-                    .parse::<u64>()
-                    .ok()
-            };
-            self.stated_top
-                .get_or_insert_with(|| stated().map_or(0, |argc| argc + START_SLACK));
-            self.searched = copied;
-            return None;
-        };
-        self.initial_top = Some(frame.top);
+        self.searched = copied;
+        let frame = initial_frame::find(sp, stack)?;
+        self.argc = Some(frame.argc);
         Some(frame.arguments)
     }
 
-    pub(super) fn extent(&self, sp: u64) -> Option<Extent> {
-        let end = self.writable.containing(sp)?.end;
-        Some(match self.initial_top.or(self.stated_top) {
-            Some(top) if (sp..end).contains(&top) => Extent::Exactly((top - sp) as usize),
-            _ => Extent::AtMost((end - sp) as usize),
-        })
+    /// How much of a copy is the first thread's own stack, if it reaches the top of that.
+    pub(super) fn first_threads_depth(&self, sp: u64, stack: &[u8]) -> Option<usize> {
+        self.argc?.depth(sp, stack)
     }
 }

@@ -40,9 +40,8 @@ pub(super) fn judge(
     // An `exec` ends all other threads.
     let is_survivor =
         thread.tid != thread.pid && space.threads.get(&thread.tid).is_some_and(|&it| it < since);
-    let is_in_place = place.is_some_and(|(ip, sp)| {
-        space.executable.containing(ip).is_some() && space.extent(sp).is_some()
-    });
+    let is_in_place =
+        place.is_some_and(|(ip, sp)| space.executable.contains(ip) && space.writable.contains(sp));
     // One that has only just had its `exec` has no code yet, and the old program's registers.
     let is_starting = space.code.is_empty() && space.threads.contains_key(&thread.tid);
     if (is_survivor || is_in_place || is_starting) && !is_over {

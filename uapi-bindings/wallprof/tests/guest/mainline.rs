@@ -139,12 +139,16 @@ fn a_recording_holds_neither_the_heap_nor_the_environment(kernel: Kernel) {
         "export SECRET=hunter$((1 + 1))
          for who in user ''; do $who wallprof record -o by$who -- loads neighbours; done
          wallprof record -o coroutine -- loads coroutine
+         env -i $(seq -f \"S%g=$SECRET\" 100) $0/wallprof record -o retitled -- $0/loads retitle
+         start loads keyed; wallprof record -p $pid --duration 0.1 -o split
          start known deadlock; wallprof record -p $pid --duration 0.1 -o attached",
     );
     for (name, function) in [
         ("byuser", ";sleep_below_a_secret;"),
         ("by", ";sleep_below_a_secret;"),
         ("attached", ";main;"),
+        ("retitled", ";main;retitle_then_exec;doze;"),
+        ("split", ";main;keyed;doze;"),
         ("coroutine", ";coroutine;spin"),
         ("coroutine", ";coroutine;doze;"),
         ("coroutine", ";start_thread;switch_stacks;doze;"),

@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <sys/personality.h>
 #include <sys/resource.h>
 #include <sys/time.h>
 #include <ucontext.h>
@@ -198,6 +199,27 @@ FRAME void *switch_stacks(void *unused)
 	return NULL;
 }
 
+/* Code that holds a key keeps it out of core dumps, which splits the stack's mapping. */
+FRAME void keyed(void)
+{
+	char key[2 * 4096];
+
+	must(!madvise(key + -(uintptr_t)key % 4096, 4096, MADV_DONTDUMP));
+	ready();
+	doze(100 * SECOND);
+}
+
+/* Without randomisation, the next program's stack begins within this one's environment. */
+FRAME void retitle_then_exec(char **argv)
+{
+	if (!(personality(ADDR_NO_RANDOMIZE) & ADDR_NO_RANDOMIZE))
+		execvp(argv[0], argv);
+	argv[1] = NULL;
+	doze(100 * MS);
+	execle("/proc/self/exe", "loads", "doze", "1000", NULL, argv + 1);
+	abort();
+}
+
 /* At SIGINT it takes a second to save its work. */
 static volatile sig_atomic_t asked;
 
@@ -319,6 +341,10 @@ int main(int argc, char **argv)
 		neighbours();
 	else if (!strcmp(name, "coroutine"))
 		pthread_join(start(switch_stacks, "switcher"), NULL);
+	else if (!strcmp(name, "keyed"))
+		keyed();
+	else if (!strcmp(name, "retitle"))
+		retitle_then_exec(argv);
 	else if (!strcmp(name, "saver"))
 		saver();
 	else if (!strcmp(name, "keyboard"))
