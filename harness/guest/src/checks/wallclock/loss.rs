@@ -34,6 +34,8 @@ fn full_ring_reports_its_loss() -> Outcome {
             .zip([State::Running, State::Sleep].into_iter().cycle())
     };
     let subject = Subject::start(|| {
+        // A kernel thread could otherwise take part of a step.
+        become_real_time(2)?;
         sleep_until(origin);
         timetable().try_for_each(|(start, state)| {
             if state == State::Running {
