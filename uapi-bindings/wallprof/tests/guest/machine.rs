@@ -90,13 +90,14 @@ fn a_flight_recorder_of_the_machine_has_its_last_second_and_a_user_is_refused() 
     assert!(!all.contains(";spin"), "{all}");
 }
 
-/// A wake-up whose switch was missed would leave its thread waiting for a CPU to the end.
+/// A wake-up whose switch was missed would leave its thread waiting for a CPU to the end. The
+/// threads outrank the recorder, which could otherwise really keep them waiting.
 #[test]
 #[ignore = "boots a guest"]
 fn on_an_idle_unpatched_machine_older_threads_wake_and_run() {
     let files = Kernel::Unpatched.run_in(
         &["--icount", "--cpus", "2"],
-        "loads pollers 4 60000 & sleep 1
+        "loads real-time pollers 4 60000 & sleep 1
          wallprof record -a -o data -- sh -c 'for i in 1 2 3 4; do echo for init; sleep 0.5; done'",
     );
     let (all, queued) = (folded(&files, ""), folded(&files, "--state runnable"));

@@ -313,6 +313,10 @@ int main(int argc, char **argv)
 	int64_t ns = argc > 3 ? atoi(argv[3]) * MS : 0;
 
 	born = now(CLOCK_MONOTONIC);
+	if (!strcmp(name, "real-time")) {
+		must(!sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){ 2 }));
+		return main(argc - 1, argv + 1);
+	}
 	if (!strcmp(name, "pool"))
 		pool(idle, number, ns);
 	else if (!strcmp(name, "pollers"))
