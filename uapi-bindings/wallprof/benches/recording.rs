@@ -19,7 +19,7 @@ const TOOLS: [(&str, &str); 4] = [
 ];
 
 /// A first thread's stack has a random gap of up to 8 KiB at its top, which each tool copies.
-const DRAWS: u32 = 16;
+const DRAWS: u32 = 4;
 
 fn main() {
     let words = Vec::from_iter(std::env::args().skip(1));

@@ -21,6 +21,8 @@ const PAGE: u64 = 4096;
 /// No thread's stack is smaller, so this much below its top is its own.
 const SMALLEST_STACK: usize = 8 << 10;
 
+static ZEROS: [u8; 1 << 16] = [0; 1 << 16];
+
 pub(super) struct Dumps {
     /// A shorter copy that ends inside a page has been ended by the kernel, at its stack's top.
     sure_below: usize,
@@ -71,12 +73,12 @@ impl Dumps {
         out.extend_from_slice(&record[..start - 8]);
         out.extend_from_slice(&(kept as u64).to_le_bytes());
         out.extend_from_slice(&stack.bytes[..if is_own { used } else { 0 }]);
-        out.resize(start + kept, 0);
+        out.extend_from_slice(&ZEROS[..start + kept - out.len()]);
         if !is_own {
             let (from, to) = (&stack.bytes[..used], &mut out[start..][..used]);
             match registers.abi == u64::from(PERF_SAMPLE_REGS_ABI_64) {
-                true => copy_addresses::<8>(sp, from, to, &space.executable),
-                false => copy_addresses::<4>(sp, from, to, &space.executable),
+                true => copy_addresses(sp, from, to, &space.executable, u64::from_le_bytes),
+                false => copy_addresses(sp, from, to, &space.executable, read_short),
             }
             if interval.state == State::Sleep {
                 copy_lock_addresses(sp, from, to, registers, interval);
@@ -90,24 +92,30 @@ impl Dumps {
     }
 }
 
-/// Copies the words of `N` bytes that point into `code`, or up the stack.
-fn copy_addresses<const N: usize>(sp: u64, from: &[u8], to: &mut [u8], code: &Ranges) {
+/// Copies the words that point into `code`, or up the stack.
+fn copy_addresses<const N: usize>(
+    sp: u64,
+    from: &[u8],
+    to: &mut [u8],
+    code: &Ranges,
+    read: impl Fn([u8; N]) -> u64,
+) {
     let first = (sp.wrapping_neg() as usize % N).min(from.len());
-    let from = from[first..].as_chunks::<N>().0;
-    let span = code.span();
-    for (word, copy) in from.iter().zip(to[first..].as_chunks_mut::<N>().0) {
-        let mut bytes = [0; 8];
-        bytes[..N].copy_from_slice(word);
-        let value = u64::from_le_bytes(bytes);
-        // A return address may lie just past the end of its mapping.
+    let (from, to) = (from[first..].as_chunks().0, to[first..].as_chunks_mut().0);
+    let (lowest, highest) = (code.span().start.max(1), code.span().end);
+    for (at, &word) in from.iter().enumerate() {
+        let value = read(word);
         let ip = Arch::HOST.code_address(value);
+        // A return address may lie just past the end of its mapping.
         let is_code = || code.contains(ip) || ip.is_multiple_of(PAGE) && code.contains(ip - 1);
-        if value.wrapping_sub(sp) < LARGEST_STACK
-            || (span.start.max(1)..=span.end).contains(&ip) && is_code()
-        {
-            *copy = *word;
+        if value.wrapping_sub(sp) < LARGEST_STACK || ip >= lowest && ip <= highest && is_code() {
+            to[at] = word;
         }
     }
+}
+
+fn read_short(word: [u8; 4]) -> u64 {
+    u32::from_le_bytes(word).into()
 }
 
 /// A futex on the stack, or a list of futexes, has the address of the lock itself beside it.
@@ -151,7 +159,7 @@ mod tests {
         let dropped = [u64::from_le_bytes(*b"hunter2!"), 0x50_0000, 7, SP - 8];
         let from = [kept, dropped].map(|it| it.map(u64::to_le_bytes).concat());
         let mut to = [0; 64];
-        copy_addresses::<8>(SP, &from.concat(), &mut to, &code());
+        copy_addresses(SP, &from.concat(), &mut to, &code(), u64::from_le_bytes);
         assert_eq!((&to[..32], &to[32..]), (&from[0][..], &[0; 32][..]));
     }
 
@@ -159,7 +167,7 @@ mod tests {
     fn the_words_of_a_32_bit_program_are_found_from_a_pointer_between_two() {
         let from = [&b"hu"[..], &0x40_0123u32.to_le_bytes(), b"nter2"].concat();
         let mut to = [0; 11];
-        copy_addresses::<4>(SP + 2, &from, &mut to, &code());
+        copy_addresses(SP + 2, &from, &mut to, &code(), read_short);
         assert_eq!(to, [0, 0, 0x23, 1, 0x40, 0, 0, 0, 0, 0, 0]);
     }
 }
