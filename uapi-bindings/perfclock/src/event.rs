@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use perfclock_sys::bindings as abi;
 
-use crate::attr::{Counter, ReadFormat, Source};
+use crate::attr::{ReadFormat, Source};
 use crate::record::Counts;
 use crate::ring::Descriptor;
 use crate::syscall::{self, Request};
@@ -78,10 +78,11 @@ impl<S: Source> Builder<S> {
         members.push(Arc::downgrade(&member.descriptor));
         Ok(member)
     }
-}
 
-impl<S: Counter> Builder<S> {
     /// Opens the event for everything that runs on `cpu`.
+    ///
+    /// A wallclock event must have a period, and also gets the threads that last ran there. It needs
+    /// [`Support::cpu_wide`](crate::Support::cpu_wide).
     pub fn open_cpu_wide(&self, cpu: u32) -> Result<Event> {
         Event::open_raw(&self.attr(), -1, saturate(cpu), None, 0)
     }

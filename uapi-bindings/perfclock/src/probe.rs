@@ -16,6 +16,8 @@ pub struct Support {
     pub wakers: bool,
     /// Whether [`Builder::waits`] and [`Event::flush`](crate::Event::flush) work.
     pub waits: bool,
+    /// Whether a sampling wallclock event can be opened for a CPU or a cgroup.
+    pub cpu_wide: bool,
     /// Whether this process may observe kernel code. If not, use [`Builder::exclude_kernel`].
     pub kernel_access: bool,
 }
@@ -30,8 +32,9 @@ impl Support {
         Ok(Self {
             second_clock: !lacks_second_clock(),
             wallclock: wallclock::pmu_type().is_ok(),
-            wakers: wallclock::has_format("wakers"),
-            waits: wallclock::has_format("waits"),
+            wakers: wallclock::has_file("format/wakers"),
+            waits: wallclock::has_file("format/waits"),
+            cpu_wide: wallclock::has_file("caps/cpu_wide"),
             kernel_access: dummy.open(Target::this_thread()).is_ok(),
         })
     }

@@ -51,7 +51,10 @@ pub(crate) fn explain(
             "this kernel lacks PERF_SAMPLE_CLOCK: boot one built with the perfclock patches",
         )
         .caused_by(source),
-        libc::EINVAL => match (missing_wallclock_format(attr), invalid_value(attr)) {
+        libc::EINVAL if pid == -1 && is_wallclock(attr) && attr.period_or_frequency() == 0 => {
+            explained(ErrorKind::Invalid, "a wallclock event for a CPU needs a period")
+        }
+        libc::EINVAL => match (missing_wallclock_feature(attr, pid), invalid_value(attr)) {
             (Some(name), _) => Error::new(
                 ErrorKind::MissingFeature,
                 format!("this kernel's wallclock PMU lacks {name}: boot one with newer perfclock patches"),
@@ -81,7 +84,7 @@ pub(crate) fn explain(
         ),
         libc::ENOSPC if is_wallclock(attr) => explained(
             ErrorKind::Unsupported,
-            "a thread can have only 16 wallclock events for each CPU, so end another recording of it",
+            "a CPU, or a thread on each CPU, can have only 16 wallclock events, so end another recording",
         ),
         libc::EOPNOTSUPP if asks_for_tracing_hardware(attr) => explained(
             ErrorKind::Unsupported,
@@ -99,13 +102,17 @@ fn is_wallclock(attr: &Attr) -> bool {
     wallclock::pmu_type().is_ok_and(|pmu| pmu == attr.raw().type_)
 }
 
-fn missing_wallclock_format(attr: &Attr) -> Option<&'static str> {
+fn missing_wallclock_feature(attr: &Attr, pid: i32) -> Option<&'static str> {
+    if pid == -1 && is_wallclock(attr) && !wallclock::has_file("caps/cpu_wide") {
+        return Some("events for CPUs");
+    }
     let formats = [
         ("wakers", abi::PERF_WALLCLOCK_WAKERS),
         ("waits", abi::PERF_WALLCLOCK_WAITS),
     ];
     let is_asked_for = |bit| is_wallclock(attr) && attr.config1() & u64::from(bit) != 0;
-    let is_missing = |&(name, bit): &_| is_asked_for(bit) && !wallclock::has_format(name);
+    let is_missing =
+        |&(name, bit): &_| is_asked_for(bit) && !wallclock::has_file(&format!("format/{name}"));
     formats.into_iter().find(is_missing).map(|(name, _)| name)
 }
 

@@ -211,8 +211,8 @@ impl Interval {
 
 const PMU: &str = "/sys/bus/event_source/devices/wallclock";
 
-pub(crate) fn has_format(name: &str) -> bool {
-    fs::exists(format!("{PMU}/format/{name}")).unwrap_or(false)
+pub(crate) fn has_file(path: &str) -> bool {
+    fs::exists(format!("{PMU}/{path}")).unwrap_or(false)
 }
 
 /// The number that the kernel gave the PMU at boot.

@@ -82,7 +82,11 @@ impl Drop for Child {
 
 /// Runs `body` in a process of [`USER`]'s, at `perf_event_paranoid` 2.
 pub(crate) fn as_ordinary_user(body: impl FnOnce() -> Result<()>) -> Result<()> {
-    let _paranoid = Override::set("kernel/perf_event_paranoid", 2)?;
+    as_user_at_paranoia(2, body)
+}
+
+pub(crate) fn as_user_at_paranoia(level: i32, body: impl FnOnce() -> Result<()>) -> Result<()> {
+    let _paranoid = Override::set("kernel/perf_event_paranoid", level)?;
     Child::fork(|| give_up_root().and_then(|()| body()))?.wait()
 }
 

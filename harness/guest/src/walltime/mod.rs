@@ -27,12 +27,13 @@ pub(crate) use self::load::{
 pub(crate) use self::ping_pong::{Game, PingPong};
 pub(crate) use self::profile::{Phase, Profile};
 pub(crate) use self::programs::Program;
-pub(crate) use self::recording::{Recorder, Recording};
+pub(crate) use self::recording::{Recorder, Recording, require_cpu_wide};
 pub(crate) use self::slice::Slice;
 pub(crate) use self::subject::{
     SharedWord, Subject, await_blocked, await_syscall, context_switches, cpu_time, threads_of,
 };
 pub(crate) use self::time::{
-    MS, Moment, SECOND, Span, US, await_that, now, sleep, sleep_until, spin, spin_until, timed,
+    MS, Moment, SECOND, Span, US, await_idle_kernel, await_that, now, sleep, sleep_until, spin,
+    spin_until, timed,
 };
 pub(crate) use self::waiters::{Mark, Waiters};

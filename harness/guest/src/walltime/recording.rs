@@ -1,16 +1,26 @@
 //! Opening wallclock events, and reading their rings.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
 use nix::errno::Errno;
 use perfclock::attr::{Frames, Inherit, ReadFormat, SideBand, Wallclock};
-use perfclock::sys::ioctls;
-use perfclock::{Builder, Clock, Event, Fields, Parser, Record, Ring, Target};
+use perfclock::sys::{bindings::PERF_FLAG_PID_CGROUP, ioctls};
+use perfclock::{Builder, Clock, Event, Fields, Parser, Record, Ring, Support, Target};
 
-use super::{Mark, Moment, Profile, Slice, Subject, cpu_count, now, timed};
+use super::{Group, Mark, Moment, Profile, Slice, Subject, cpu_count, now, timed};
 use crate::prelude::*;
+
+/// Skips on a kernel whose series has no events for CPUs and cgroups.
+pub(crate) fn require_cpu_wide() -> Outcome {
+    let _ = Builder::wallclock()?;
+    if !Support::probe()?.cpu_wide {
+        skip!("this version of the series has no wallclock events for CPUs");
+    }
+    Ok(())
+}
 
 /// The settings of a recording.
 #[derive(Clone, Copy)]
@@ -68,7 +78,7 @@ impl Recorder {
 
     /// Opens one event, which follows the thread from CPU to CPU.
     pub(crate) fn thread(self, tid: i32) -> anyhow::Result<Recording> {
-        self.open([vec![Target::thread(tid.cast_unsigned())]])
+        self.open_on_threads([vec![Target::thread(tid.cast_unsigned())]])
     }
 
     /// Opens what `perf record -p` does: an inherited event for each thread and CPU, and a ring for each CPU.
@@ -79,7 +89,26 @@ impl Recorder {
                 .collect()
         };
         self.with(|builder| builder.inherit(Inherit::All))
-            .open((0..cpu_count()? as u32).map(on_cpu))
+            .open_on_threads((0..cpu_count()? as u32).map(on_cpu))
+    }
+
+    /// Opens what `perf record -a` does: an event and a ring for each CPU.
+    pub(crate) fn machine(self) -> anyhow::Result<Recording> {
+        self.open_on_cpus(-1, 0)
+    }
+
+    /// The same for `perf record -G`.
+    pub(crate) fn cgroup(self, group: &Group) -> anyhow::Result<Recording> {
+        Group::enable_controllers()?;
+        self.open_on_cpus(File::open(&group.0)?.as_raw_fd(), PERF_FLAG_PID_CGROUP)
+    }
+
+    fn open_on_cpus(self, target: i32, flags: u32) -> anyhow::Result<Recording> {
+        require_cpu_wide()?;
+        let cpus = (0..cpu_count()? as i32).map(|cpu| vec![cpu]);
+        self.open(cpus, |cpu| {
+            Event::open_raw(&self.builder.attr(), target, cpu, None, flags)
+        })
     }
 
     /// Records `subject` and its descendants from its release to its exit, which ends the profile's window.
@@ -92,20 +121,28 @@ impl Recorder {
         Ok(profile)
     }
 
-    fn open(
+    fn open_on_threads(
         self,
         targets_by_ring: impl IntoIterator<Item = Vec<Target>>,
+    ) -> anyhow::Result<Recording> {
+        self.open(targets_by_ring, |target| self.builder.open(target))
+    }
+
+    fn open<T: Copy>(
+        self,
+        targets_by_ring: impl IntoIterator<Item = Vec<T>>,
+        open: impl Fn(T) -> perfclock::Result<Event>,
     ) -> anyhow::Result<Recording> {
         attach("attr", format!("{:?}", self.builder.attr()));
         let earliest = now();
         let (mut events, mut rings) = (Vec::new(), Vec::new());
         for targets in targets_by_ring {
             let (&first, others) = targets.split_first().context("no thread to record")?;
-            let owner = self.builder.open(first)?;
+            let owner = open(first)?;
             let ring = owner.ring(self.ring_bytes)?;
             events.push(owner);
             for &target in others {
-                let event = self.builder.open(target)?;
+                let event = open(target)?;
                 event.set_output(&ring)?;
                 events.push(event);
             }

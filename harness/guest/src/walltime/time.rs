@@ -38,6 +38,13 @@ pub(crate) fn await_that(
     anyhow::bail!("it never happened that {what}")
 }
 
+/// A distribution's kernel is still testing its ciphers when init starts.
+pub(crate) fn await_idle_kernel() -> anyhow::Result<()> {
+    await_that("only this thread was runnable", 10 * MS, || {
+        Ok(std::fs::read_to_string("/proc/loadavg")?.contains(" 1/"))
+    })
+}
+
 pub(crate) fn spin(length: u64) {
     spin_until(now() + length);
 }

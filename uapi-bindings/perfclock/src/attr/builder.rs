@@ -28,12 +28,6 @@ use crate::{Clock, Result};
 /// # use perfclock::{Builder, Clock, attr::Hardware};
 /// let builder = Builder::hardware(Hardware::Cycles).time_clock(Clock::Realtime);
 /// ```
-///
-/// A wallclock event follows threads, never a whole CPU:
-///
-/// ```compile_fail,E0599
-/// perfclock::Builder::wallclock().unwrap().open_cpu_wide(0);
-/// ```
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Builder<S> {

@@ -15,7 +15,7 @@ pub trait Source: sealed::Sealed + Copy {
     type TimeClock: Into<Clock>;
 }
 
-/// A kind of event that happens on a CPU: all but [`Wallclock`].
+/// A kind of event whose period is a count: all but [`Wallclock`].
 pub trait Counter: Source {}
 
 /// The events that the kernel counts by itself.

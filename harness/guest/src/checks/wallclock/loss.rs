@@ -8,6 +8,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use perfclock::attr::Notify;
 
 use crate::prelude::*;
+use crate::support::process::{Child, as_ordinary_user};
 use crate::walltime::*;
 
 checks! {
@@ -17,6 +18,10 @@ checks! {
     heartbeat_goes_on_as_soon_as_there_is_room: [VirtualTime],
     heartbeat_waits_for_a_paused_ring: [VirtualTime],
     paused_ring_loses_no_time: [VirtualTime],
+    paused_ring_keeps_the_time_of_a_thread_that_exits: [VirtualTime],
+    paused_ring_keeps_the_time_up_to_a_disable: [VirtualTime],
+    paused_ring_keeps_its_time_beside_another_recorder: [VirtualTime],
+    paused_ring_of_root_costs_a_user_no_time: [VirtualTime],
     flush_into_a_small_ring_sheds_stacks_and_keeps_the_time: [VirtualTime],
     each_event_of_a_ring_signals_its_owner: [VirtualTime],
 }
@@ -166,6 +171,71 @@ fn paused_ring_loses_no_time() -> Outcome {
     recording.pause(false)?;
     sleep(20 * MS);
     recording.finish()?.expect_whole_window(subject.pid())
+}
+
+fn paused_ring_keeps_the_time_of_a_thread_that_exits() -> Outcome {
+    let waiter = Waiters::start(1)?;
+    let tid = waiter.pid();
+    let mut recording = Recorder::every(MS)?.thread(tid)?;
+    let start = recording.enable()?;
+    recording.pause(true)?;
+    sleep(50 * MS);
+    let ((), exit) = timed(|| waiter.wake().and_then(|()| waiter.wait()))?;
+    expect_eq!(recording.drain()?.slices.len(), 0, "samples in the pause");
+    recording.pause(false)?;
+    // The EXIT record is lost, like all side-band records in a pause.
+    (recording.finish_with_loss()?).expect_total(tid, start.until(exit))
+}
+
+fn paused_ring_keeps_the_time_up_to_a_disable() -> Outcome {
+    let waiter = Waiters::start(1)?;
+    let mut recording = Recorder::every(MS)?.thread(waiter.pid())?.start()?;
+    recording.pause(true)?;
+    sleep(50 * MS);
+    recording.disable()?;
+    recording.pause(false)?;
+    recording.finish()?.expect_whole_window(waiter.pid())
+}
+
+/// Several pauses, which together hold more than there is room for in one.
+fn paused_ring_keeps_its_time_beside_another_recorder() -> Outcome {
+    let subject = Subject::start(work_and_rest)?;
+    let recorder = Recorder::every(MS)?;
+    let _other = recorder.thread(subject.pid())?.start()?;
+    let mut recording = recorder.ring(4 * ONE_PAGE).thread(subject.pid())?.start()?;
+    for _ in 0..5 {
+        recording.pause(true)?;
+        sleep(80 * MS);
+        recording.pause(false)?;
+        recording.drain()?;
+    }
+    recording.finish()?.expect_whole_window(subject.pid())
+}
+
+fn paused_ring_of_root_costs_a_user_no_time() -> Outcome {
+    let recorder = Recorder::user_side(MS)?;
+    let (tid, paused, done) = (SharedWord::new()?, SharedWord::new()?, SharedWord::new()?);
+    let user = Child::fork(|| {
+        as_ordinary_user(|| {
+            let waiter = Waiters::start(1)?;
+            tid.set(waiter.pid() as u64);
+            paused.await_set()?;
+            let recording = recorder.thread(waiter.pid())?.start()?;
+            sleep(50 * MS);
+            recording.finish()?.expect_whole_window(waiter.pid())?;
+            done.await_set().map(drop)
+        })
+    })?;
+    let tid = tid.await_set()? as i32;
+    let recording = recorder.thread(tid)?.start()?;
+    recording.pause(true)?;
+    paused.set(1);
+    sleep(500 * MS);
+    recording.pause(false)?;
+    let profile = recording.finish();
+    done.set(1);
+    user.wait()?;
+    profile?.expect_whole_window(tid)
 }
 
 /// The stacks would fill the ring five times over.

@@ -8,6 +8,7 @@ mod flushes;
 mod leftovers;
 mod lifetime;
 mod loss;
+mod machine;
 mod memory;
 mod neighbours;
 mod newer_kernels;

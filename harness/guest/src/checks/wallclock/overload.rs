@@ -47,13 +47,6 @@ fn expect_a_game_to_end(load: Load) -> Outcome {
     })
 }
 
-/// A distribution's kernel is still testing its ciphers when init starts.
-fn await_idle_kernel() -> Outcome {
-    await_that("only this thread was runnable", 10 * MS, || {
-        Ok(std::fs::read_to_string("/proc/loadavg")?.contains(" 1/"))
-    })
-}
-
 /// What sampling takes shows in how much less gets done than with events that never expire.
 ///
 /// Under KASAN one report takes milliseconds, and the window would hold too few of them.

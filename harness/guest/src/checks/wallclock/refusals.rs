@@ -1,6 +1,5 @@
 //! What the PMU does not support is refused, with the errno that the ABI gives.
 
-use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
@@ -51,8 +50,7 @@ checks! {
     refuses_config3,
     refuses_config4,
     refuses_a_seventeenth_event_on_one_cpu,
-    refuses_cpu_wide_events,
-    refuses_cgroup_events,
+    refuses_to_count_for_a_whole_cpu,
     refuses_to_lead_a_hardware_event,
     refuses_to_follow_a_hardware_event,
     refuses_ioc_period,
@@ -124,26 +122,8 @@ fn refuses_a_seventeenth_event_on_one_cpu() -> Outcome {
     Ok(())
 }
 
-fn refuses_cpu_wide_events() -> Outcome {
-    expect_refusal(Event::open_raw(&accepted()?.attr(), -1, 0, None, 0), EINVAL)
-}
-
-fn refuses_cgroup_events() -> Outcome {
-    let attr = accepted()?.attr();
-    let cgroup = File::open("/sys/fs/cgroup")?;
-    let open = |attr| {
-        Event::open_raw(
-            &attr,
-            cgroup.as_raw_fd(),
-            0,
-            None,
-            abi::PERF_FLAG_PID_CGROUP,
-        )
-    };
-    if let Err(error) = open(Builder::software(Software::CpuClock).attr()) {
-        skip!("this kernel has no cgroup events at all: {error}");
-    }
-    expect_refusal(open(attr), EINVAL)
+fn refuses_to_count_for_a_whole_cpu() -> Outcome {
+    expect_refusal(Builder::wallclock()?.open_cpu_wide(0), EINVAL)
 }
 
 fn refuses_to_lead_a_hardware_event() -> Outcome {

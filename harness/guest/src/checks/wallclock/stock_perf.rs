@@ -11,6 +11,8 @@ use crate::walltime::*;
 checks! {
     stock_perf_names_both_sides_of_a_launched_deadlock: [Kit("perf"), Timeout(90)],
     stock_perf_names_both_sides_of_an_attached_deadlock: [Kit("perf"), Timeout(90)],
+    stock_perf_finds_a_deadlock_on_the_machine: [Kit("perf"), Timeout(90)],
+    stock_perf_finds_a_deadlock_in_a_cgroup: [Kit("perf"), Config("CGROUP_PERF"), Timeout(90)],
     stock_perf_stat_counts_by_state: [Kit("perf"), Timeout(90)],
 }
 
@@ -64,6 +66,22 @@ fn stock_perf_names_both_sides_of_a_launched_deadlock() -> Outcome {
 }
 
 fn stock_perf_names_both_sides_of_an_attached_deadlock() -> Outcome {
+    expect_deadlock_found(|pid| Ok(format!("-p {pid}")))
+}
+
+fn stock_perf_finds_a_deadlock_on_the_machine() -> Outcome {
+    require_cpu_wide()?;
+    expect_deadlock_found(|_| Ok("-a".into()))
+}
+
+fn stock_perf_finds_a_deadlock_in_a_cgroup() -> Outcome {
+    require_cpu_wide()?;
+    Group::enable_controllers()?;
+    expect_deadlock_found(|pid| Group::around(pid).map(|_| format!("-a -G {pid}")))
+}
+
+/// `select` gives perf's options for the process.
+fn expect_deadlock_found(select: impl FnOnce(i32) -> anyhow::Result<String>) -> Outcome {
     let mut deadlocked = Command::new(Program::DEADLOCK.install()?)
         .stdout(Stdio::piped())
         .spawn()?;
@@ -72,11 +90,10 @@ fn stock_perf_names_both_sides_of_an_attached_deadlock() -> Outcome {
         .take()
         .context("no pipe")?
         .read_exact(&mut [0])?;
-    let recorded = perf(&format!(
-        "{RECORD} -p {} -- usleep {}",
-        deadlocked.id(),
-        DURATION_MS * 1000
-    ));
+    let recorded = select(deadlocked.id().cast_signed()).and_then(|options| {
+        let microseconds = DURATION_MS * 1000;
+        perf(&format!("{RECORD} {options} -- usleep {microseconds}"))
+    });
     deadlocked.kill().and_then(|()| deadlocked.wait())?;
     expect_both_sides(recorded?.1)
 }

@@ -1,7 +1,8 @@
 //! Everything at once, at random. Most of the judging falls to the debug kernel's own checkers.
 //!
 //! In each round, processes fork, exit and migrate while observers open, toggle and close events on
-//! them and a CPU comes and goes. One recording spans the round, and must come out exact. In every
+//! them, on their cgroups and on the machine, and a CPU comes and goes. One recording spans the round,
+//! in half of them with one of the machine, and each must come out exact. In every
 //! other round both CPUs also switch tasks as fast as they can, or they would seldom meet.
 
 use std::os::unix::process::CommandExt;
@@ -14,7 +15,7 @@ use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::waitpid;
 use nix::unistd::{Pid, gettid, setpgid};
 use perfclock::attr::{Inherit, Software};
-use perfclock::{Builder, Clock, ErrorKind, Target};
+use perfclock::{Builder, Clock, ErrorKind, Fields, Support, Target};
 
 use crate::prelude::*;
 use crate::support::cpu;
@@ -90,8 +91,19 @@ fn round(witness: Recorder, random: &mut Rng, end: u64, tally: &mut Tally) -> Ou
     setpgid(group, group)?;
     let residents = [blocked.tids()?, vec![root.pid()]].concat();
     let mut recording = witness.threads(&residents)?.start()?;
+    // Without one, the observers' events start and stop the tracking of every task.
+    let has_machine = Support::probe()?.cpu_wide;
+    let mut machine = (has_machine && tally.rounds % 4 < 2)
+        .then(|| witness.machine()?.start())
+        .transpose()?;
     root.release()?;
 
+    let group_of_round = Group::beside(root.pid())?;
+    let groups = [
+        group_of_round.below("inner")?,
+        group_of_round,
+        Group::root(),
+    ];
     let mut observers = Vec::new();
     for _ in 0..2 {
         let (mut random, done) = (random.fork(), SharedWord::new()?);
@@ -101,7 +113,7 @@ fn round(witness: Recorder, random: &mut Rng, end: u64, tally: &mut Tally) -> Ou
                     Some(id) => id.get() as i32,
                     None => residents[random.usize(..residents.len())],
                 };
-                meddle(&mut random, target)?;
+                meddle(&mut random, target, &groups)?;
                 done.set(done.get() + 1);
             }
             Ok(())
@@ -115,6 +127,7 @@ fn round(witness: Recorder, random: &mut Rng, end: u64, tally: &mut Tally) -> Ou
         drop(offline);
         tally.unplugs += 1;
         recording.drain()?;
+        machine.as_mut().map(Recording::drain).transpose()?;
         if now() >= end {
             break;
         }
@@ -128,11 +141,16 @@ fn round(witness: Recorder, random: &mut Rng, end: u64, tally: &mut Tally) -> Ou
     root.kill();
     while waitpid(Pid::from_raw(-group.as_raw()), None).is_ok() {}
     let profile = recording.finish()?;
-    blocked
-        .tids()?
-        .into_iter()
-        .try_for_each(|tid| profile.expect_whole_window(tid))?;
+    let machine = machine.map(Recording::finish).transpose()?;
+    for profile in [&profile].into_iter().chain(&machine) {
+        (blocked.tids()?.into_iter()).try_for_each(|tid| profile.expect_whole_window(tid))?;
+    }
     profile.expect_no_gaps()?;
+    if let Some(mut machine) = machine {
+        // The others go on while the CPUs' events are disabled, one after the other.
+        (machine.slices).retain(|slice| profile.forks.contains_key(&slice.tid));
+        machine.expect_no_gaps()?;
+    }
     tally.threads += profile.forks.len();
     tally.rounds += 1;
     Ok(())
@@ -201,13 +219,13 @@ impl Churn {
 }
 
 /// Takes one recording through a random life. The target may exit at any point of it.
-fn meddle(random: &mut Rng, target: i32) -> Outcome {
+fn meddle(random: &mut Rng, target: i32, groups: &[Group]) -> Outcome {
     let outcome = match random.u8(..10) {
         0 => overload(random, target),
-        _ => record_at_random(random, target),
+        _ => record_at_random(random, target, groups),
     };
     match outcome {
-        Err(error) if has_exited(&error) => Ok(()),
+        Err(error) if has_exited(&error) || met_an_offline_cpu(&error) => Ok(()),
         outcome => outcome,
     }
 }
@@ -229,7 +247,16 @@ fn has_exited(error: &anyhow::Error) -> bool {
     error.downcast_ref().map(perfclock::Error::kind) == Some(ErrorKind::NoSuchThread)
 }
 
-fn record_at_random(random: &mut Rng, target: i32) -> Outcome {
+fn has_cgroup_events() -> bool {
+    let dummy = Builder::software(Software::Dummy).fields(Fields::CGROUP);
+    dummy.open(Target::this_thread()).is_ok() && Group::enable_controllers().is_ok()
+}
+
+fn met_an_offline_cpu(error: &anyhow::Error) -> bool {
+    error.downcast_ref().and_then(perfclock::Error::errno) == Some(libc::ENODEV)
+}
+
+fn record_at_random(random: &mut Rng, target: i32, groups: &[Group]) -> Outcome {
     let states: Vec<_> = State::ALL.into_iter().filter(|_| random.bool()).collect();
     let recorder = Recorder::every(random.u64(2 * MS..20 * MS))?
         .ring(4096 << random.u8(..5))
@@ -252,10 +279,14 @@ fn record_at_random(random: &mut Rng, target: i32) -> Outcome {
             }
         });
     let inherit = random.bool();
-    let mut recording = if inherit {
-        recorder.threads(&[target])?
-    } else {
-        recorder.thread(target)?
+    let by_cpu = Support::probe()?.cpu_wide && random.u8(..4) == 0;
+    let mut recording = match (by_cpu, inherit) {
+        (true, false) if has_cgroup_events() => {
+            recorder.cgroup(&groups[random.usize(..groups.len())])?
+        }
+        (true, _) => recorder.machine()?,
+        (false, true) => recorder.threads(&[target])?,
+        (false, false) => recorder.thread(target)?,
     };
     // A counter has its context scheduled and swapped, and a sampling event alone does not.
     let counter = Builder::wallclock()?.inherit(Inherit::All).enabled();
@@ -267,10 +298,11 @@ fn record_at_random(random: &mut Rng, target: i32) -> Outcome {
     let member = Builder::software(Software::TaskClock)
         .time_clock(Clock::Monotonic)
         .enabled();
-    let _member = (!inherit && random.bool()).then(|| member.open_in_group(&recording.events()[0]));
+    let _member = (!inherit && !by_cpu && random.bool())
+        .then(|| member.open_in_group(&recording.events()[0]));
 
     for _ in 0..random.usize(..12) {
-        match random.u8(..11) {
+        match random.u8(..12) {
             0 | 1 => drop(recording.enable()?),
             7 => drop(recording.flush()?),
             8 => recording.pause(random.bool())?,
@@ -284,6 +316,8 @@ fn record_at_random(random: &mut Rng, target: i32) -> Outcome {
                     counter.read()?;
                 }
             }
+            // This fails once the target has exited.
+            9 => drop(groups[random.usize(..groups.len())].admit(target)),
             _ => sleep(random.u64(..20 * MS)),
         }
     }

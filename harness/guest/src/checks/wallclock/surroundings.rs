@@ -72,8 +72,7 @@ fn frozen_thread_sleeps() -> Outcome {
 
 fn remote_sample_names_the_sleepers_cgroup() -> Outcome {
     let waiter = Waiters::start(1)?;
-    // perf's controller reaches new groups only once some other has been enabled.
-    fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+cpu")?;
+    Group::enable_controllers()?;
     let id = Group::around(waiter.pid())?.0.metadata()?.ino();
     let recorder = Recorder::every(MS)?.with(|builder| builder.fields(Fields::CGROUP));
     let recording = recorder.thread(waiter.pid())?.start()?;

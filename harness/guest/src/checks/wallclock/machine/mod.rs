@@ -1,0 +1,5 @@
+//! Events for every CPU, and for a cgroup on every CPU.
+
+mod cgroups;
+mod promises;
+mod threads;
