@@ -12,7 +12,7 @@ checks! {
     stock_perf_names_both_sides_of_a_launched_deadlock: [Kit("perf"), Timeout(90)],
     stock_perf_names_both_sides_of_an_attached_deadlock: [Kit("perf"), Timeout(90)],
     stock_perf_finds_a_deadlock_on_the_machine: [Kit("perf"), Timeout(90)],
-    stock_perf_finds_a_deadlock_in_a_cgroup: [Kit("perf"), Config("CGROUP_PERF"), Timeout(90)],
+    stock_perf_finds_a_deadlock_in_a_cgroup: [Kit("perf"), Config("CGROUP_SCHED"), Timeout(90)],
     stock_perf_stat_counts_by_state: [Kit("perf"), Timeout(90)],
 }
 

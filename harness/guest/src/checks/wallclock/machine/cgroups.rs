@@ -11,13 +11,13 @@ use crate::support::cpu;
 use crate::walltime::*;
 
 checks! {
-    cgroup_has_its_own_threads_and_those_below: [VirtualTime, Config("CGROUP_PERF")],
-    cgroup_has_a_sleeper_from_its_entry_to_its_leaving: [VirtualTime, Config("CGROUP_PERF")],
-    cgroup_keeps_the_stack_of_a_sleeper_that_left: [VirtualTime, Config("CGROUP_PERF")],
-    cgroup_in_a_sample_is_that_of_its_time: [VirtualTime, Config("CGROUP_PERF")],
-    cgroup_samples_a_running_entrant_at_once: [VirtualTime, Config("CGROUP_PERF")],
+    cgroup_has_its_own_threads_and_those_below: [VirtualTime, Config("CGROUP_SCHED")],
+    cgroup_has_a_sleeper_from_its_entry_to_its_leaving: [VirtualTime, Config("CGROUP_SCHED")],
+    cgroup_keeps_the_stack_of_a_sleeper_that_left: [VirtualTime, Config("CGROUP_SCHED")],
+    cgroup_in_a_sample_is_that_of_its_time: [VirtualTime, Config("CGROUP_SCHED")],
+    cgroup_samples_a_running_entrant_at_once: [VirtualTime, Config("CGROUP_SCHED")],
     cgroup_leaves_an_isolated_stranger_alone:
-        [Smp, Config("CGROUP_PERF"), Config("NO_HZ_FULL"), BootArg("nohz_full=1")],
+        [Smp, Config("CGROUP_SCHED"), Config("NO_HZ_FULL"), BootArg("nohz_full=1")],
 }
 
 fn cgroup_has_its_own_threads_and_those_below() -> Outcome {
