@@ -137,13 +137,13 @@ fn machine_beats_ever_more_slowly_for_a_sleeper() -> Outcome {
     let recorder = Recorder::user_side(10 * MS)?;
     let waiter = Waiters::start(1)?;
     let mut recording = recorder.machine()?.start()?;
-    sleep(70 * SECOND);
+    sleep(110 * SECOND);
     let beats = Vec::from_iter(recording.drain()?.of(waiter.pid()));
     let lengths = Vec::from_iter(beats.iter().map(|it| (it.end - it.start) / MS));
     expect_in!(beats.len(), 7..=9, "heartbeats, of {lengths:?} ms");
     expect_in!(lengths[0], ..1600, "milliseconds in the first");
     let longest = *lengths.iter().max().context("no heartbeat")?;
-    expect_in!(longest, 15_000..17_000, "milliseconds in the longest");
+    expect_in!(longest, 31_000..33_000, "milliseconds in the longest");
     (beats.iter()).try_for_each(|slice| Mark::of(waiter.pid()).expect_in(slice))
 }
 
