@@ -1,6 +1,6 @@
 //! What `wallprof record` costs, beside perf: in instructions in a guest, and in real time on the host.
 //!
-//! `docs/measurements.md` has the method. The words `guest` and `host` each choose one table.
+//! `docs/measurements.md` has the method. The words `guest`, `host` and `flight` each choose one table.
 
 #[path = "../tests/guest/vm.rs"]
 #[expect(dead_code, reason = "the tests use the rest")]
@@ -27,6 +27,9 @@ fn main() {
     let wants = |table: &str| words == ["--bench"] || words.iter().any(|word| word == table);
     if wants("guest") {
         in_a_guest();
+    }
+    if wants("flight") {
+        as_a_flight_recorder();
     }
     if wants("host") {
         on_the_host();
@@ -82,6 +85,39 @@ fn in_a_guest() {
         let added = figures(name).into_iter().zip(figures(&"none"));
         let cells = Vec::from_iter(added.map(|(with, bare)| format!("{:.2}", (with - bare) / 1e6)));
         println!("| {name} | {} |", cells.join(" | "));
+    }
+}
+
+/// The CPU's share is the time that it was not idle, less that without a recorder. A stretch of 64 s
+/// holds four heartbeats of each sleeper.
+fn as_a_flight_recorder() {
+    let script = r#"loads pool 5000 2000000000 & loads nappers 2 2000000000 & sleep 10
+        stretch() { read -r before </proc/uptime; sleep 64; read -r after </proc/uptime; echo $before $after; }
+        stretch >bare
+        wallprof record -a --keep 30 -o /tmp/data & recorder=$!
+        for pause in 60 3480; do
+            sleep $pause; echo $(stretch) $(grep VmRSS /proc/$recorder/status | tr -cd 0-9)
+        done >with
+        kill $recorder; wait $recorder"#;
+    let machine = [
+        "--icount",
+        "--cpus",
+        "1",
+        "--memory",
+        "1024",
+        "--timeout",
+        "7200",
+    ];
+    let files = Kernel::Series.run_in(&machine, script);
+    let rows = |name| {
+        let row = |line: &str| line.split(' ').map(|it| it.parse().unwrap()).collect();
+        files.text(name).lines().map(row).collect::<Vec<Vec<f64>>>()
+    };
+    let busy = |row: &[f64]| 100.0 * (1.0 - (row[3] - row[1]) / (row[2] - row[0]));
+    println!("| `record -a --keep 30`, after | Percent of the CPU | MB |\n|---|---|---|");
+    for (when, row) in ["a minute", "an hour"].iter().zip(rows("with")) {
+        let share = busy(&row) - busy(&rows("bare")[0]);
+        println!("| {when} | {share:.2} | {:.0} |", row[4] * 1024.0 / 1e6);
     }
 }
 

@@ -29,7 +29,7 @@ struct Tool {
 
 type Waits = Vec<(String, f64)>;
 
-const TOOLS: [Tool; 9] = [
+const TOOLS: [Tool; 12] = [
     Tool {
         title: "wallclock, 100 Hz",
         command: "perf record -e wallclock// -R -F 100 $stacks -p $PPID -o $out",
@@ -58,6 +58,21 @@ const TOOLS: [Tool; 9] = [
     Tool {
         title: "offcputime",
         command: "/usr/sbin/offcputime -p $PPID >$out",
+        waits: offcputime,
+    },
+    Tool {
+        title: "wallclock with wakers, 100 Hz, machine",
+        command: "perf record -e wallclock/wakers/ -R -F 100 $stacks -a -o $out",
+        waits: wallclock,
+    },
+    Tool {
+        title: "wallprof record, machine",
+        command: "wallprof record -a -o $out",
+        waits: wallclock,
+    },
+    Tool {
+        title: "offcputime, machine",
+        command: "/usr/sbin/offcputime >$out",
         waits: offcputime,
     },
     Tool {

@@ -4,7 +4,7 @@
 //! few stretches for each thread. The rest waits in a temporary file.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 
@@ -61,6 +61,8 @@ pub(super) struct Waiting {
     pub(super) child_born: Option<u64>,
     pub(super) is_merged: bool,
     pub(super) throttled: Throttled,
+    /// A program waits for a disk here, and not a thread of the kernel.
+    pub(super) uses_a_disk: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -143,6 +145,7 @@ impl History {
         Window {
             reader: self.backwards(),
             tracks: FxHashMap::default(),
+            disk_users: BTreeMap::new(),
             with_cpus,
         }
     }
@@ -255,16 +258,19 @@ pub(super) struct Window<'a> {
     reader: Backwards<'a>,
     /// Latest first.
     tracks: FxHashMap<Track, VecDeque<Stretch>>,
+    /// The threads that use a disk in one of those stretches, and the lowest position of that.
+    disk_users: BTreeMap<ThreadId, u64>,
     pub(super) with_cpus: bool,
 }
 
+fn forget_above(position: u64, stretches: &mut VecDeque<Stretch>) {
+    while (stretches.front()).is_some_and(|it| it.positions.start > position) {
+        stretches.pop_front();
+    }
+}
+
 impl Window<'_> {
-    pub(super) fn at(&mut self, track: Track, position: u64) -> Result<Found> {
-        let forget = |stretches: &mut VecDeque<Stretch>| {
-            while (stretches.front()).is_some_and(|it| it.positions.start > position) {
-                stretches.pop_front();
-            }
-        };
+    fn read_down_to(&mut self, position: u64) -> Result<()> {
         while self.reader.horizon > position
             && let Some(stretch) = self.reader.next()?
         {
@@ -273,20 +279,50 @@ impl Window<'_> {
             }
             let mut add = |track, stretch| {
                 let stretches = self.tracks.entry(track).or_default();
-                forget(stretches);
+                forget_above(position, stretches);
                 stretches.push_back(stretch);
             };
             if self.with_cpus && stretch.state == State::Running {
                 add(Track::Cpu(stretch.cpu), stretch.clone());
             }
+            if self.with_cpus && stretch.wait.uses_a_disk {
+                self.disk_users
+                    .insert(stretch.first, stretch.positions.start);
+            }
             add(Track::Thread(stretch.first), stretch);
         }
+        Ok(())
+    }
+
+    pub(super) fn at(&mut self, track: Track, position: u64) -> Result<Found> {
+        self.read_down_to(position)?;
         let stretches = self.tracks.entry(track).or_default();
-        forget(stretches);
+        forget_above(position, stretches);
         Ok(match stretches.front() {
             Some(stretch) if position < stretch.positions.end => Found::Stretch(stretch.clone()),
             Some(stretch) => Found::Nothing(stretch.positions.end.max(self.reader.horizon)),
             None => Found::Nothing(self.reader.horizon),
         })
+    }
+
+    /// A thread that uses a disk at a position, and down to where that answer holds.
+    pub(super) fn disk_user(
+        &mut self,
+        position: u64,
+        is_wanted: impl Fn(ThreadId) -> bool,
+    ) -> Result<(u64, Option<ThreadId>)> {
+        self.read_down_to(position)?;
+        self.disk_users.retain(|_, lowest| *lowest <= position);
+        let mut floor = self.reader.horizon;
+        for thread in Vec::from_iter(self.disk_users.keys().copied().filter(|&it| is_wanted(it))) {
+            match self.at(Track::Thread(thread), position)? {
+                Found::Stretch(it) if it.wait.uses_a_disk => {
+                    return Ok((it.positions.start, Some(it.thread)));
+                }
+                Found::Stretch(it) => floor = floor.max(it.positions.start),
+                Found::Nothing(down_to) => floor = floor.max(down_to),
+            }
+        }
+        Ok((floor, None))
     }
 }

@@ -142,6 +142,9 @@ pub(crate) struct Cgroups {
     pub(crate) members: BTreeMap<u32, Vec<(u64, u32)>>,
     /// For each cgroup, the times within which its quota held it back, in order.
     pub(crate) throttled: Vec<Vec<Range<u64>>>,
+    /// Where samples name their cgroup, each by its id. The times in `members` are then 0.
+    #[serde(default)]
+    pub(crate) ids: BTreeMap<u64, u32>,
 }
 
 /// How many words from a futex on can name its lock's owner.

@@ -47,6 +47,7 @@ fn summary() -> Summary {
             paths: vec!["/".into(), "/job".into()],
             members: [(7, vec![(0, 0), (5, 1)])].into(),
             throttled: vec![vec![], vec![10..20, 30..40]],
+            ids: [(1, 0), (77, 1)].into(),
         },
         lost: 3,
         overflowed: 20,

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashSet;
+use walkdir::{DirEntry, WalkDir};
 
 /// Where they are mounted: beside those of version 1, or alone.
 const MOUNTS: [&str; 2] = ["/sys/fs/cgroup/unified", "/sys/fs/cgroup"];
@@ -44,14 +45,12 @@ impl Cgroup {
 
     /// Those in it and below it.
     pub(crate) fn tids(&self) -> FxHashSet<u32> {
-        let top = PathBuf::from(format!("/proc/self/fd/{}", self.open.as_raw_fd()));
-        let (mut tids, mut directories) = (FxHashSet::default(), vec![top]);
-        while let Some(directory) = directories.pop() {
-            let list = fs::read_to_string(directory.join("cgroup.threads")).unwrap_or_default();
+        let top = PathBuf::from(format!("/proc/self/fd/{}/", self.open.as_raw_fd()));
+        let mut tids = FxHashSet::default();
+        for directory in directories(&top) {
+            let list = fs::read_to_string(directory.path().join("cgroup.threads"));
+            let list = list.unwrap_or_default();
             tids.extend(list.lines().filter_map(|line| line.parse::<u32>().ok()));
-            let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-            let below = entries.filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir()));
-            directories.extend(below.map(|it| it.path()));
         }
         // That stands for those of other PID namespaces.
         tids.remove(&0);
@@ -63,6 +62,31 @@ impl AsFd for Cgroup {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.open.as_fd()
     }
+}
+
+fn directories(top: &Path) -> impl Iterator<Item = DirEntry> + use<> {
+    let entries = WalkDir::new(top).into_iter();
+    entries.filter_entry(|it| it.file_type().is_dir()).flatten()
+}
+
+/// The id and the path of each.
+pub(crate) fn all() -> impl Iterator<Item = (u64, String)> {
+    let describe = |directory: DirEntry| {
+        let path = from_the_root(directory.path());
+        Some((
+            directory.metadata().ok()?.ino(),
+            path.to_string_lossy().into(),
+        ))
+    };
+    (mount().into_iter().flat_map(|it| directories(&it))).filter_map(describe)
+}
+
+/// Whether perf's events know these cgroups. They may be given to version 1 instead, and get here
+/// only once some controller has been enabled.
+pub(crate) fn are_known_to_perf() -> bool {
+    let read = |path: &Path| fs::read_to_string(path).unwrap_or_default();
+    mount().is_some_and(|it| !read(&it.join("cgroup.subtree_control")).trim().is_empty())
+        && !read("/proc/self/cgroup".as_ref()).contains("perf_event")
 }
 
 /// As `/proc` would give it. What was typed may begin with the mount, or lack its first slash.

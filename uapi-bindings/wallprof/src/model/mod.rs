@@ -325,9 +325,10 @@ impl Replay {
         let part = self.scope.clip(charge.interval.clone(), charge.weight);
         let (pid, cgroups) = (self.tasks[thread].pid, &self.recording.summary.cgroups);
         let is_selected = self.scope.has(thread)
-            && self
-                .scope
-                .has_cgroup(|| cgroups.of(pid, charge.interval.start));
+            && self.scope.has_cgroup(|| match sample.cgroup() {
+                Some(id) => cgroups.ids.get(&id).copied(),
+                None => cgroups.of(pid, charge.interval.start),
+            });
         let (interval, share) = match part.filter(|_| is_selected) {
             Some(part) => part,
             None if self.with_unselected => (0..0, 0..0),

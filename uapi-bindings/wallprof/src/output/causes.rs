@@ -79,6 +79,13 @@ pub(super) fn sentence(cause: &Cause, replay: &Replay) -> String {
         }
         (End::Throttled, _) => "is throttled by its cgroup's quota".into(),
         (End::PerhapsThrottled(_), _) => remark.into(),
+        (End::DiskShared(rival), _) => {
+            let rival = &replay.tasks[rival];
+            format!(
+                "waits for a disk, which {} (pid {}) may be keeping busy",
+                rival.name, rival.pid
+            )
+        }
         (End::Gil, _) => "waits for Python's GIL; `wallprof locks` shows who ran meanwhile".into(),
         (End::Timeout, _) => "waits until its timeout, and gets no answer".into(),
         (End::Wait(Ending::Timer), _) => "sleeps until a timer expires".into(),

@@ -4,6 +4,7 @@ mod arguments;
 mod awaited;
 mod binaries;
 mod budget;
+mod cgroup_ids;
 mod cgroups;
 mod destination;
 mod detached;

@@ -7,13 +7,14 @@ use std::rc::Rc;
 use perfclock::record::Thread;
 use perfclock::sys::bindings::PERF_SAMPLE_REGS_ABI_64;
 use perfclock::wallclock::Interval;
-use perfclock::{Record, Sample};
+use perfclock::{Fields, Record, Sample};
 use rustc_hash::FxHashSet;
 
 use super::Options;
 use super::arguments::Arguments;
 use super::awaited::Lookout;
 use super::binaries::{Binaries, Code};
+use super::cgroup_ids::CgroupIds;
 use super::cgroups::Registry;
 use super::detached::Detached;
 use super::fingerprints::Fingerprints;
@@ -31,8 +32,9 @@ use crate::symbols::kernel_addresses;
 
 pub(super) struct Notes {
     pub(super) arguments: Arguments,
-    /// Only where the samples do not tell of quotas, and so also for a whole machine.
+    /// Only where the samples do not tell of quotas, or a machine's not of cgroups.
     pub(super) cgroups: Option<Registry>,
+    cgroup_ids: Option<CgroupIds>,
     pub(super) detached: Detached,
     can_be_detached: bool,
     pub(super) lookout: Lookout,
@@ -57,9 +59,12 @@ impl Notes {
         source: &Description,
         kernel: Option<Rc<KernelSymbols>>,
     ) -> Self {
+        let has_ids = source.attr.raw().sample_type & Fields::CGROUP.bits() != 0;
+        let needs_registry = !source.marks_throttling || options.is_by_cpu() && !has_ids;
         Self {
             arguments: Arguments::new(options),
-            cgroups: (!source.marks_throttling).then(Registry::new).flatten(),
+            cgroups: needs_registry.then(Registry::new).flatten(),
+            cgroup_ids: has_ids.then(CgroupIds::default),
             detached: Detached::default(),
             can_be_detached: !options.is_by_cpu(),
             lookout: Lookout::new(),
@@ -105,6 +110,7 @@ impl Notes {
                 self.jits.mapped(mmap);
                 self.binaries.hold(mmap.thread.tid, &Code::new(mmap));
             }
+            Record::Other(raw) => self.cgroup_ids.iter_mut().for_each(|it| it.follow(*raw)),
             _ => {}
         }
     }
@@ -123,6 +129,9 @@ impl Notes {
         let blind_until = self.losses.start.max(self.losses.overflowed_until);
         self.strangers.sampled(interval);
         (self.cgroups.iter_mut()).for_each(|it| it.sampled(pid, interval.end));
+        if let Some((ids, id)) = self.cgroup_ids.as_mut().zip(sample.cgroup()) {
+            ids.sampled(pid, id, interval.end);
+        }
         self.lookout.sampled(thread, interval, blind_until);
         self.last_waits.sampled(thread, interval);
         self.losses.sampled(thread, interval, weight);
@@ -170,6 +179,7 @@ impl Notes {
         self.arguments.retain(relevant);
         self.binaries.retain(relevant);
         self.cgroups.iter_mut().for_each(|it| it.retain(relevant));
+        (self.cgroup_ids.iter_mut()).for_each(|it| it.retain(relevant));
         self.detached.retain(relevant);
         self.fingerprints.retain(relevant);
         self.jits.retain(relevant);
@@ -191,7 +201,9 @@ impl Notes {
             arguments: self.arguments.all(),
             fingerprints: self.fingerprints.all(),
             awaited: self.lookout.all(),
-            cgroups: self.cgroups.as_ref().map(Registry::all).unwrap_or_default(),
+            cgroups: (self.cgroups.as_ref().map(Registry::all))
+                .or_else(|| self.cgroup_ids.as_ref().map(CgroupIds::all))
+                .unwrap_or_default(),
             strangers: self.strangers.all(),
             last_waits: std::mem::take(&mut self.last_waits.found),
             jit: self.jits.read(),

@@ -64,6 +64,11 @@ impl Recorder {
                 "this kernel has no events for cgroups (CONFIG_CGROUP_PERF); record with -a, \
                  and give --cgroup to the analysis"
             ),
+            Err(error) if options.cgroup.is_some() && error.errno() == Some(libc::ENOENT) => bail!(
+                "perf events do not know that cgroup, since no controller is enabled in \
+                 /sys/fs/cgroup/cgroup.subtree_control or version 1 has perf_event; \
+                 record with -a, and give --cgroup to the analysis"
+            ),
             attached => attached?,
         };
         let kernel = kernel.filter(|_| !options.no_kernel);

@@ -75,6 +75,30 @@ fn adds_up_unpatched() {
     a_machines_time_adds_up_and_its_first_screen_names_the_neighbour(Kernel::Unpatched);
 }
 
+/// perf writes an exit at such an exec.
+fn a_set_uid_program_is_recorded_like_any_other(kernel: Kernel) {
+    let files = kernel.run(
+        "cp $0/loads /tmp/helper; chown 1001 /tmp/helper; chmod 4755 /tmp/helper
+         wallprof record -a -o data -- known as-user sh -c '/tmp/helper doze 1000; :'
+         wallprof folded data >folded",
+    );
+    let all = files.text("folded");
+    let asleep = folded_ms(&all, &["helper;_start;", ";main;doze;"]);
+    assert_in(asleep, 980.0..=1020.0, &all);
+}
+
+#[test]
+#[ignore = "boots a guest"]
+fn set_uid_with_the_series() {
+    a_set_uid_program_is_recorded_like_any_other(Kernel::Series);
+}
+
+#[test]
+#[ignore = "boots a guest"]
+fn set_uid_unpatched() {
+    a_set_uid_program_is_recorded_like_any_other(Kernel::Unpatched);
+}
+
 #[test]
 #[ignore = "boots a guest"]
 fn a_flight_recorder_of_the_machine_has_its_last_second_and_a_user_is_refused() {

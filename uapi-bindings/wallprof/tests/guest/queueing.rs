@@ -1,16 +1,40 @@
-//! Cgroups, and why a thread waits for a CPU. Like all of `--all`, only in guests.
+//! Cgroups, and why a thread waits for a CPU or a disk. Like all of `--all`, only in guests.
 
-use crate::vm::{self, Files, WALLPROF, assert_has, assert_in, first_screen, folded_ms};
+use crate::vm::{self, Files, Kernel, WALLPROF, assert_has, assert_in, first_screen, folded_ms};
+
+macro_rules! with_each_source {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            #[test]
+            #[ignore = "boots a guest"]
+            fn sampled() {
+                super::$test("");
+            }
+
+            #[test]
+            #[ignore = "boots a guest"]
+            fn traced() {
+                super::$test("--without-series");
+            }
+        }
+    )*};
+}
+
+with_each_source! {
+    the_neighbour_on_the_same_cpu_is_named_with_its_stack,
+    a_cgroup_has_its_threads_for_as_long_as_they_are_in_it,
+    moves_and_restarts_neither_lose_time_nor_bring_in_a_stranger_s,
+}
 
 /// The kernel has quotas and tracepoints. `within GROUP CMD` runs a command in a cgroup.
-fn with_cgroups(machine: &[&str], script: &str) -> Files {
+fn with_cgroups(source: &str, machine: &[&str], script: &str) -> Files {
     let set_up = r#"groups=/sys/fs/cgroup; echo +cpu >$groups/cgroup.subtree_control
         mkdir -p $groups/limited/job $groups/others; echo 25000 100000 >$groups/limited/cpu.max
         for name in job neighbour bystander; do ln -s $0/loads /tmp/$name; done
         printf '#!/bin/sh\necho $$ >/sys/fs/cgroup/$1/cgroup.procs; shift; exec "$@"' >/tmp/within
         chmod +x /tmp/within; PATH=$PATH:/tmp"#;
     let machine = [&["--icount"], machine].concat();
-    let script = format!("{set_up}\n{script}");
+    let script = format!("source={source}\n{set_up}\n{script}");
     vm::run_on(
         "WALLPROF_QUOTA_KERNEL",
         "--target distro",
@@ -35,13 +59,12 @@ fn share(files: &Files, name: &str, parts: &[&str]) -> (f64, String) {
 }
 
 /// Two spinners share a CPU equally, so the job waits for half its time. A third, and the recorder, have the other CPU.
-#[test]
-#[ignore = "boots a guest"]
-fn the_neighbour_on_the_same_cpu_is_named_with_its_stack() {
+fn the_neighbour_on_the_same_cpu_is_named_with_its_stack(source: &str) {
     let files = with_cgroups(
+        source,
         &["--cpus", "2"],
         "taskset 1 bystander spin 60000 & taskset 2 neighbour spin 60000 &
-         taskset 1 wallprof record -a -F 500 -o data -- taskset 2 job spin 1000",
+         taskset 1 wallprof record $source -a -F 500 -o data -- taskset 2 job spin 1000",
     );
     let behind = ["[waits for a CPU behind neighbour];", ";spin"];
     let (taken, path) = share(&files, "data", &behind);
@@ -61,12 +84,15 @@ fn the_neighbour_on_the_same_cpu_is_named_with_its_stack() {
 #[ignore = "boots a guest"]
 fn a_quota_is_named_and_never_taken_for_a_neighbour() {
     let files = with_cgroups(
+        "",
         &["--cpus", "1"],
         "job='within limited/job job spin 1000'
          wallprof record -o series -- $job
          wallprof record --without-series -o traced -- $job
-         wallprof record -a -o idle -- sh -c \"sleep 1; $job; :\"
-         within others neighbour spin 60000 & wallprof record -a -o busy -- sh -c \"sleep 1; $job; :\"",
+         wallprof record --without-series -a -o idle -- sh -c \"sleep 1; $job; :\"
+         within others neighbour spin 60000 &
+         wallprof record --without-series -a -o busy -- sh -c \"sleep 1; $job; :\"
+         wallprof record -a -o machine -- sh -c \"sleep 1; $job; :\"",
     );
     let (sure, unsure) = (
         "[throttled by its cgroup's quota]",
@@ -82,6 +108,11 @@ fn a_quota_is_named_and_never_taken_for_a_neighbour() {
         assert_in(held_back, 0.62..=0.82, &format!("{name}:\n{path}"));
         let screen = first_screen(&files, &format!("report --critical-path job {name}"));
         assert_has(&screen, "its cgroup's quota");
+    }
+    // Beside the neighbour, the job takes 50 ms to use its 25. The series tells the two waits apart.
+    for (remark, expected) in [(sure, 0.42..=0.58), ("CPU behind neighbour]", 0.17..=0.33)] {
+        let (part, path) = share(&files, "machine", &[remark]);
+        assert_in(part, expected, &path);
     }
     let (_, path) = share(&files, "busy", &[]);
     assert_has(&path, "quota or a CPU behind neighbour]");
@@ -108,17 +139,16 @@ fn a_quota_is_named_and_never_taken_for_a_neighbour() {
 }
 
 /// Each sleeper is in the cgroup for a known part of the three seconds.
-#[test]
-#[ignore = "boots a guest"]
-fn a_cgroup_has_its_threads_for_as_long_as_they_are_in_it() {
+fn a_cgroup_has_its_threads_for_as_long_as_they_are_in_it(source: &str) {
     let files = with_cgroups(
+        source,
         &["--cpus", "2"],
         r#"mkdir $groups/others/below
         for name in stays leaves enters brief; do ln -s $0/loads /tmp/$name; done
         within others/below stays doze 60000 & within others leaves doze 60000 & leaves=$!
         enters doze 60000 & enters=$!
         bystander doze 60000 & sleep 0.5
-        wallprof record --cgroup /others -o data -- sh -c "sleep 1; echo $leaves >$groups/cgroup.procs
+        wallprof record $source --cgroup /others -o data -- sh -c "sleep 1; echo $leaves >$groups/cgroup.procs
             within others brief doze 100; sleep 0.9; echo $enters >$groups/others/cgroup.procs; sleep 1" 2>said
         ! wallprof record --cgroup /absent -o none -- true 2>refused"#,
     );
@@ -140,10 +170,9 @@ fn a_cgroup_has_its_threads_for_as_long_as_they_are_in_it() {
 }
 
 /// The script gives each process one second in the cgroup, or in the one that replaces it.
-#[test]
-#[ignore = "boots a guest"]
-fn moves_and_restarts_neither_lose_time_nor_bring_in_a_stranger_s() {
+fn moves_and_restarts_neither_lose_time_nor_bring_in_a_stranger_s(source: &str) {
     let files = with_cgroups(
+        source,
         &["--cpus", "1"],
         r#"for name in moved brief restarted; do ln -s $0/loads /tmp/$name; done
         cat >script <<'END'
@@ -154,8 +183,8 @@ fn moves_and_restarts_neither_lose_time_nor_bring_in_a_stranger_s() {
         sh -c 'echo $$ >$0/others/cgroup.procs; echo $$ >$0/cgroup.procs; exec loads doze 1000 SEC\RET' $groups || :
         rmdir $groups/others; mkdir $groups/others; sleep 0.2; within others restarted doze 1000
 END
-        wallprof record -a -F 1000 -o all -- sh script
-        wallprof record --cgroup others -F 1000 -o own -- sh script"#,
+        wallprof record $source -a -F 1000 -o all -- sh script
+        wallprof record $source --cgroup others -F 1000 -o own -- sh script"#,
     );
     for arguments in ["--cgroup /others all", "own"] {
         let all = output(&files, &format!("folded {arguments}"));
@@ -169,4 +198,23 @@ END
         }
     }
     assert!(files.holds("all", "SECRET") && !files.holds("own", "SECRET"));
+}
+
+/// The disk takes 4 MB a second, and the writer always has more than that for it. QEMU's limit goes by real time.
+#[test]
+#[ignore = "boots a guest"]
+fn a_slow_fsync_is_followed_through_the_journal_to_the_writer() {
+    let machine = "--disk 256M --add /usr/sbin/mkfs.ext4 --qemu-arg=-set \
+        --qemu-arg=drive.disk0.throttling.bps-write=4000000";
+    let files = Kernel::Series.run_in(
+        &Vec::from_iter(machine.split(' ')),
+        "mkdir /tmp/disk; /usr/sbin/mkfs.ext4 -q -J size=4 /dev/vda; mount /dev/vda /tmp/disk
+         echo 4000000 >/proc/sys/vm/dirty_bytes; ln -s $0/loads /tmp/job
+         dd if=/dev/zero of=/tmp/disk/bulk bs=64k count=3000 & sleep 2
+         wallprof record -a -o data -- /tmp/job commit 5 /tmp/disk/log; kill $!",
+    );
+    let screen = first_screen(&files, "report --critical-path job data");
+    assert_has(&screen, "jbd2/vda-8 waits for a disk, which dd (pid ");
+    let (behind, path) = share(&files, "data", &["[waits for a disk beside dd]"]);
+    assert_in(behind, 0.5..=1.0, &path);
 }

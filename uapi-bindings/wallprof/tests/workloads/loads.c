@@ -29,6 +29,21 @@ FRAME void *poll_every_10_ms(void *unused)
 		doze(10 * MS);
 }
 
+/* Two of these on an idle CPU make 1,000 switches a second. */
+FRAME void *nap_for_4_ms(void *unused)
+{
+	for (;;)
+		doze(4 * MS);
+}
+
+FRAME void commit(const char *path, int times)
+{
+	int file = open(path, O_WRONLY | O_CREAT, 0600);
+
+	while (times--)
+		must(write(file, "entry\n", 6) == 6 && !fsync(file));
+}
+
 /* Threads that all end at once, with their process. */
 FRAME void pool(void *(*body)(void *), int threads, int64_t ns)
 {
@@ -321,6 +336,10 @@ int main(int argc, char **argv)
 		pool(idle, number, ns);
 	else if (!strcmp(name, "pollers"))
 		pool(poll_every_10_ms, number, ns);
+	else if (!strcmp(name, "nappers"))
+		pool(nap_for_4_ms, number, ns);
+	else if (!strcmp(name, "commit"))
+		commit(argv[3], number);
 	else if (!strcmp(name, "storm"))
 		storm(argv[0], number);
 	else if (!strcmp(name, "brief"))

@@ -18,6 +18,8 @@ pub(crate) enum End {
     Throttled,
     /// That, or other threads. Who had the CPU may be known.
     PerhapsThrottled(Option<ThreadId>),
+    /// It waits for a disk, and so does this thread of another program.
+    DiskShared(ThreadId),
     /// Its wait ended otherwise than by a recorded thread.
     Wait(Ending),
     /// Its wait timed out, and what it waited for never came.
@@ -47,6 +49,7 @@ impl End {
                 let behind = behind.unwrap_or_default();
                 Some(format!("waits for its cgroup's quota or a CPU{behind}"))
             }
+            Self::DiskShared(rival) => Some(format!("waits for a disk beside {}", name(rival))),
             Self::Gil => Some("waits for the GIL".into()),
             Self::Timeout => Some("times out".into()),
             Self::Wait(Ending::Timer) => Some("waits for a timer".into()),

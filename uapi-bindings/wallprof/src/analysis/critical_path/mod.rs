@@ -97,6 +97,7 @@ impl Trace {
                 subject: trace.subjects.of(manner, &sample, &context, replay),
                 is_merged: context.is_merged,
                 throttled: context.throttled,
+                uses_a_disk: sample.state == State::Iowait && context.syscall.is_some(),
             };
             if !kernel_frames {
                 sample.stack = place;

@@ -114,6 +114,9 @@ impl<'a> Walk<'a> {
                 }
                 _ if !last.state.is_blocked() => return Ok((0, End::Awake)),
                 Ending::Thread(waker) => waker,
+                Ending::Interrupt if last.state == State::Iowait && self.window.with_cpus => {
+                    return self.explain_disk_wait(position, replay);
+                }
                 Ending::Timer if for_gil => return Ok((0, End::Gil)),
                 Ending::Timer if last.wait.place.is_some() => return Ok((0, End::Timeout)),
                 ending => return Ok((0, End::Wait(ending))),
@@ -196,6 +199,18 @@ impl<'a> Walk<'a> {
         link.is_in_the_way = true;
         self.chain.push(link);
         Ok((0, End::InTheWay))
+    }
+
+    /// The same for one that waits for a disk. Samples do not say which disk that is.
+    fn explain_disk_wait(&mut self, position: u64, replay: &Replay) -> Result<(u64, End)> {
+        let process = |thread: ThreadId| replay.tasks[thread].pid;
+        let own = Vec::from_iter(self.chain.iter().map(|it| process(it.stretch.thread)));
+        let is_a_stranger = |thread| !own.contains(&process(thread));
+        let (floor, rival) = self.window.disk_user(position, is_a_stranger)?;
+        Ok((
+            floor,
+            rival.map_or(End::Wait(Ending::Interrupt), End::DiskShared),
+        ))
     }
 
     /// The waker's stretch, or its creator's if it was not yet born, and where that answer ends.

@@ -5,7 +5,9 @@ use std::os::fd::AsFd;
 use anyhow::Result;
 use perfclock::attach::{Coverage, Duplicates, Outlets};
 use perfclock::record::{RawRecord, Thread};
-use perfclock::{Attr, Clock, Event, Parser};
+use perfclock::sys::bindings::PERF_RECORD_SAMPLE;
+use perfclock::{Attr, Clock, Event, Parser, Record};
+use rustc_hash::FxHashSet;
 
 use crate::machine::{self, cgroup::Cgroup};
 
@@ -21,6 +23,8 @@ pub(in crate::record) struct Attached {
 pub(super) struct Events {
     pub(super) all: Vec<Event>,
     duplicates: Option<Duplicates>,
+    /// With events on CPUs: the programs that have mapped nothing yet.
+    starting: Option<FxHashSet<u32>>,
 }
 
 impl Events {
@@ -48,6 +52,7 @@ impl Events {
         kinds: &[(&Attr, &Outlets)],
         cgroup: Option<&Cgroup>,
     ) -> perfclock::Result<Attached> {
+        self.starting.get_or_insert_default();
         for (attr, outlets) in kinds {
             self.all.extend(match cgroup {
                 Some(cgroup) => outlets.open_for_cgroup(attr, cgroup.as_fd())?,
@@ -70,13 +75,24 @@ impl Events {
         Ok(Clock::Monotonic.now())
     }
 
-    /// Whether another of the thread's events has written this record too.
-    pub(super) fn is_repeat(
+    /// Whether this record says what is not so, or what another event has said too.
+    pub(super) fn is_spurious(
         &mut self,
         ring: usize,
         record: RawRecord,
         parser: &Parser,
     ) -> Result<bool> {
+        if let Some(starting) = &mut self.starting
+            && record.kind() != PERF_RECORD_SAMPLE
+        {
+            // At a set-uid exec perf writes an exit, although only the thread's own events end.
+            match parser.parse(record)? {
+                Record::Comm(comm) if comm.exec => _ = starting.insert(comm.thread.pid),
+                Record::Mmap(mmap) => _ = starting.remove(&mmap.thread.pid),
+                Record::Exit(task) => return Ok(starting.remove(&task.thread.pid)),
+                _ => {}
+            }
+        }
         Ok(match &mut self.duplicates {
             Some(duplicates) => duplicates.is_repeat(ring, record.kind(), &parser.origin(record)?),
             None => false,

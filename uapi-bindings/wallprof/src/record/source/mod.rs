@@ -82,14 +82,20 @@ pub(super) fn open(
     support: Support,
     kernel: Option<Rc<KernelSymbols>>,
 ) -> Result<Box<dyn Sampler>> {
-    Ok(
-        if support.wallclock && !options.without_series && !options.is_by_cpu() {
-            let with_kernel = kernel.is_some() && !options.no_kernel;
-            Box::new(series::Series::open(options, support, with_kernel)?)
-        } else {
-            Box::new(mainline::Mainline::open(options, support, kernel)?)
-        },
-    )
+    Ok(if has_event(options, support) && !options.without_series {
+        let with_kernel = kernel.is_some() && !options.no_kernel;
+        Box::new(series::Series::open(options, support, with_kernel)?)
+    } else {
+        Box::new(mainline::Mainline::open(options, support, kernel)?)
+    })
+}
+
+/// Whether this kernel's wallclock event can do the job.
+fn has_event(options: &Options, support: Support) -> bool {
+    match options.is_by_cpu() {
+        true => support.cpu_wide,
+        false => support.wallclock,
+    }
 }
 
 /// Makes an event go wherever the recorded threads do.

@@ -10,6 +10,7 @@ use super::encode::FIELDS;
 use super::tracepoints::Tracepoints;
 use crate::record::Options;
 use crate::record::source::following;
+use crate::record::source::has_event;
 
 pub(super) enum Access {
     /// Switch records, and samples of user code that runs.
@@ -88,14 +89,17 @@ impl Access {
             Self::Kernel => ", without wakers or exact states",
             Self::Tracing(_) => "",
         };
+        let series = match (has_event(options, support), support.wallclock) {
+            (true, _) => "the wallclock event",
+            (false, true) => "a kernel whose wallclock event has CPUs and cgroups",
+            (false, false) => "a kernel with CONFIG_PERF_WALLCLOCK",
+        };
         if options.is_by_cpu() {
             let whose = if options.all { "machine" } else { "cgroup" };
-            return format!("tracing every context switch of the {whose}{lacks}");
+            return format!(
+                "tracing every context switch of the {whose}{lacks}; {series} would cost far less"
+            );
         }
-        let series = match support.wallclock {
-            true => "the wallclock event",
-            false => "a kernel with CONFIG_PERF_WALLCLOCK",
-        };
         let remedy = match self {
             Self::Tracing(_) => format!("{series} would cost far less, and need no root"),
             _ if nix::unistd::geteuid().is_root() => {

@@ -164,7 +164,7 @@ impl Mainline {
     fn deliver_until(&mut self, time: u64, sink: Sink) -> Result<()> {
         for (time, arrival) in self.drain.until(time) {
             if let Arrival::Item(Item::SideBand(ring, record)) = &arrival
-                && (self.events).is_repeat(*ring, record.as_raw(), &self.history.parser)?
+                && (self.events).is_spurious(*ring, record.as_raw(), &self.history.parser)?
             {
                 continue;
             }
