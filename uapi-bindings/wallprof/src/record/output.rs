@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use perfclock::record::{RawRecord, Thread};
 use perfclock::sys::bindings as abi;
+use perfclock::wallclock::Interval;
 use perfclock::{Clock, Parser, Record, Sample};
 
 use super::Options;
@@ -173,21 +174,19 @@ impl Output {
             return Ok(());
         }
         self.notes.sample(&sample, &interval);
-        (self.store).add(
-            self.dumps
-                .confine(&sample, &interval, &mut self.notes.spaces),
-        )
+        self.store_sample(&sample, &interval)
+    }
+
+    fn store_sample(&mut self, sample: &Sample, interval: &Interval) -> Result<()> {
+        let confined = self.dumps.confine(sample, interval, &mut self.notes.spaces);
+        self.store.add(confined)
     }
 
     /// For a sample that stands in for a lost one. Its stack has been noted before.
     fn append_piece(&mut self, record: &[u8]) -> Result<()> {
         let sample = self.parser.sample(RawRecord::new(record)?)?;
         self.notes.losses.follow_sample(&sample);
-        let interval = sample.interval().context(NO_INTERVAL)?;
-        (self.store).add(
-            self.dumps
-                .confine(&sample, &interval, &mut self.notes.spaces),
-        )
+        self.store_sample(&sample, &sample.interval().context(NO_INTERVAL)?)
     }
 
     /// Makes up for the lost records of a sample's process, and says whether it can be kept.

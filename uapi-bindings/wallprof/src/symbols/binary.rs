@@ -144,6 +144,14 @@ impl Binary {
         x86::frame_pointer_height(&self.elf, start, ip)
     }
 
+    /// Whether `return_address` follows a direct call of the function that goes on at `ip`.
+    pub(super) fn is_called_before(&self, ip: u64, return_address: u64) -> bool {
+        let callee = code::direct_callee(self.elf.around(return_address).0, return_address);
+        self.arch == Arch::X86_64
+            && callee.is_some()
+            && callee == self.function_start(ip.wrapping_sub(1))
+    }
+
     /// For code without unwind tables: start-up code, stubs, assembly and V8's builtins.
     fn inferred_rule(&self, ip: u64, is_return: bool) -> Rule {
         let address = ip.wrapping_sub(u64::from(is_return));

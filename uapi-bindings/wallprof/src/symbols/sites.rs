@@ -199,6 +199,19 @@ impl Code for Process<'_> {
             })
     }
 
+    fn is_called_before(&mut self, ip: u64, return_address: u64) -> bool {
+        let mut judge = || {
+            let mapping = self.mapping(ip.wrapping_sub(1))?;
+            let id = mapping.binary;
+            let caller = self.mapping(return_address).filter(|it| it.binary == id)?;
+            let offsets = [mapping.offset_of(ip), caller.offset_of(return_address)];
+            let binary = self.binaries.get(id)?;
+            let [ip, return_address] = offsets.map(|it| binary.layout.address(it));
+            Some(binary.is_called_before(ip?, return_address?))
+        };
+        judge() == Some(true)
+    }
+
     fn is_return_address(&mut self, ip: u64) -> bool {
         let depth = self.stack.len();
         let entered = self.enter(ip, true).is_some();

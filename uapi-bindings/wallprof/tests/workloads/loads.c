@@ -214,12 +214,13 @@ FRAME void *switch_stacks(void *unused)
 	return NULL;
 }
 
-/* Code that holds a key keeps it out of core dumps, which splits the stack's mapping. */
+/* Code that holds a key keeps it out of core dumps, which splits the stack's mapping.
+ * The alignment makes the frame's size vary. */
 FRAME void keyed(void)
 {
-	char key[2 * 4096];
+	char key[4096] __attribute__((aligned(4096)));
 
-	must(!madvise(key + -(uintptr_t)key % 4096, 4096, MADV_DONTDUMP));
+	must(!madvise(key, sizeof(key), MADV_DONTDUMP));
 	ready();
 	doze(100 * SECOND);
 }

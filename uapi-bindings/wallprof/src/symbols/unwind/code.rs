@@ -25,6 +25,14 @@ pub(in crate::symbols) fn ends_with_call(arch: Arch, code: &[u8]) -> bool {
     }
 }
 
+/// What the x86-64 instruction before `address` calls, if it names that. `code` ends at `address`.
+pub(in crate::symbols) fn direct_callee(code: &[u8], address: u64) -> Option<u64> {
+    let &[0xe8, distance @ ..] = code.last_chunk::<5>()? else {
+        return None;
+    };
+    Some(address.wrapping_add_signed(i32::from_le_bytes(distance).into()))
+}
+
 /// The rule for the stub that a signal handler returns to. Only glibc's on x86-64 has tables.
 pub(in crate::symbols) fn signal_return(arch: Arch, before: &[u8], after: &[u8]) -> Option<Rule> {
     // Both load the number of `rt_sigreturn` and make the call.

@@ -48,6 +48,11 @@ pub(super) trait Code {
     fn frame_pointer_height(&mut self, _ip: u64) -> Option<u64> {
         None
     }
+
+    /// Whether `return_address` follows a direct call of the function that goes on at `ip`.
+    fn is_called_before(&mut self, _ip: u64, _return_address: u64) -> bool {
+        false
+    }
 }
 
 pub(super) fn unwind(
@@ -126,8 +131,11 @@ impl Walk<'_> {
                     && self.registers.get(self.arch.fp()) == Some(0) =>
             {
                 let step = step.clone();
-                let height = code.frame_pointer_height(ip).ok_or(Ending::Lost)?;
-                self.registers.set(self.arch.fp(), sp.checked_add(height));
+                let fp = match code.frame_pointer_height(ip) {
+                    Some(height) => sp.checked_add(height),
+                    None => self.find_frame_record(ip, sp, code),
+                };
+                self.registers.set(self.arch.fp(), fp);
                 self.step(&step)
             }
             Rule::Step(step) => match self.step(step) {
@@ -149,6 +157,15 @@ impl Walk<'_> {
         } else {
             Err(Ending::Lost)
         }
+    }
+
+    /// For a frame whose size varies. An earlier call can have left its return address in the frame,
+    /// so the answer must be the only one.
+    fn find_frame_record(&self, ip: u64, sp: u64, code: &mut impl Code) -> Option<u64> {
+        let mut records = (sp..self.stack.end()).step_by(8).filter(|record| {
+            (self.stack.read(record + 8)).is_ok_and(|word| code.is_called_before(ip, word))
+        });
+        records.next().filter(|_| records.next().is_none())
     }
 
     fn ending(&self, missing: Missing, sp: u64) -> Ending {
