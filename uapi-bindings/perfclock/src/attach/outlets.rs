@@ -49,7 +49,19 @@ impl Outlets {
         self.open_on_online_cpus(attr, -1, 0)
     }
 
-    /// The same for what runs in a cgroup or below it, given as its open directory. That takes
+    /// The CPUs that have a ring.
+    pub fn cpus(&self) -> impl Iterator<Item = u32> {
+        self.0.iter().map(|(cpu, _)| cpu.cast_unsigned())
+    }
+
+    /// Opens `attr` for one of them. The errno is `ENODEV` while that is offline.
+    pub fn open_for_cpu(&self, attr: &Attr, cpu: u32) -> Result<Event> {
+        let missing = || Error::new(ErrorKind::Invalid, format!("CPU {cpu} has no ring"));
+        let outlet = self.0.iter().find(|it| it.0 == saturate(cpu));
+        open_through(outlet.ok_or_else(missing)?, attr, -1, 0)
+    }
+
+    /// Opens `attr` on each online CPU for what runs in a cgroup or below it, given as its open directory. That takes
     /// `CONFIG_CGROUP_PERF`.
     pub fn open_for_cgroup(&self, attr: &Attr, cgroup: BorrowedFd<'_>) -> Result<Vec<Event>> {
         self.open_on_online_cpus(attr, cgroup.as_raw_fd(), PERF_FLAG_PID_CGROUP)
@@ -71,11 +83,18 @@ impl Outlets {
         target: i32,
         flags: u32,
     ) -> impl Iterator<Item = Result<Event>> {
-        self.0.iter().map(move |(cpu, outlet)| {
-            let event = Event::open_raw(attr, target, *cpu, None, flags)?;
-            event.redirect(outlet.as_fd()).map(|()| event)
-        })
+        (self.0.iter()).map(move |outlet| open_through(outlet, attr, target, flags))
     }
+}
+
+fn open_through(
+    (cpu, outlet): &(i32, OwnedFd),
+    attr: &Attr,
+    target: i32,
+    flags: u32,
+) -> Result<Event> {
+    let event = Event::open_raw(attr, target, *cpu, None, flags)?;
+    event.redirect(outlet.as_fd()).map(|()| event)
 }
 
 fn parse_cpu_list(list: &str) -> Option<Vec<i32>> {

@@ -58,7 +58,7 @@ struct Selection {
     /// Keep only these processes
     #[arg(long, value_name = "PID", value_delimiter = ',')]
     pid: Vec<u32>,
-    /// Keep only the processes in this cgroup or below it, such as /system.slice/nginx.service
+    /// Keep only the time spent in this cgroup or below it, such as /system.slice/nginx.service
     #[arg(long, value_name = "PATH")]
     cgroup: Vec<String>,
     /// Keep only these threads, given by TID, name or a glob such as 'worker-*'

@@ -89,8 +89,10 @@ pub(crate) fn are_known_to_perf() -> bool {
         && !read("/proc/self/cgroup".as_ref()).contains("perf_event")
 }
 
-/// As `/proc` would give it. What was typed may begin with the mount, or lack its first slash.
+/// As `/proc` would give it. What was typed may begin with the mount or with the `0::` of
+/// `/proc`, or lack its first slash.
 pub(crate) fn from_the_root(typed: &Path) -> PathBuf {
+    let typed = typed.strip_prefix("0::").unwrap_or(typed);
     let relative = MOUNTS
         .iter()
         .find_map(|mount| typed.strip_prefix(mount).ok());

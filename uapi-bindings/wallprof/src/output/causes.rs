@@ -90,6 +90,9 @@ pub(super) fn sentence(cause: &Cause, replay: &Replay) -> String {
         (End::Timeout, _) => "waits until its timeout, and gets no answer".into(),
         (End::Wait(Ending::Timer), _) => "sleeps until a timer expires".into(),
         (End::Wait(Ending::Interrupt), State::Iowait) => "waits for a disk".into(),
+        (End::Wait(Ending::Interrupt), _) if subject.starts_with("rcu_") => {
+            "waits for an RCU grace period".into()
+        }
         (End::Wait(Ending::Interrupt), _) => "waits for the network or another device".into(),
         (End::Wait(Ending::Hidden), _) => {
             "waits for a process that is not recorded; recording as root names it".into()

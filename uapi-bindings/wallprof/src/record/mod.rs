@@ -27,6 +27,7 @@ mod notes;
 mod open_waits;
 mod options;
 mod output;
+mod past;
 mod ranges;
 mod recorder;
 mod relevant;
@@ -74,7 +75,7 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
         processes: (options.pid.iter().map(|&pid| watch_process(pid))).collect::<Result<_, _>>()?,
         command: (child.as_ref().map(|it| watch_process(it.pid()))).transpose()?,
     };
-    let copies = options.keep.map(|_| Requests::catch()).transpose()?;
+    let copies = Requests::catch()?;
     let targets = match &child {
         Some(child) if options.records_the_command() => vec![child.pid()],
         _ => options.pid.clone(),
@@ -93,15 +94,11 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
 
     let named = destination.map_or(Ok(()), Destination::claim);
     let recorded = named.and_then(|()| {
-        while !end.comes_before(
-            &[
-                recorder.descriptors(),
-                Vec::from_iter(copies.as_ref().map(AsFd::as_fd)),
-            ]
-            .concat(),
-        )? {
-            if copies.as_ref().is_some_and(Requests::take) {
-                recorder.save_a_copy()?;
+        while !end.comes_before(&[recorder.descriptors(), vec![copies.as_fd()]].concat())? {
+            match copies.take() {
+                true if options.keep.is_some() => recorder.save_a_copy()?,
+                true => note("SIGUSR2 writes a copy only with --keep; the recording goes on"),
+                false => {}
             }
             recorder.step()?;
         }

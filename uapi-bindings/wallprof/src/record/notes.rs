@@ -110,7 +110,7 @@ impl Notes {
                 self.jits.mapped(mmap);
                 self.binaries.hold(mmap.thread.tid, &Code::new(mmap));
             }
-            Record::Other(raw) => self.cgroup_ids.iter_mut().for_each(|it| it.follow(*raw)),
+            Record::Other(raw) => _ = self.cgroup_ids.as_mut().map(|it| it.paths.follow(*raw)),
             _ => {}
         }
     }

@@ -131,3 +131,19 @@ fn on_an_idle_unpatched_machine_older_threads_wake_and_run() {
         assert_in(folded_ms(&queued, &[thread]) / whole, 0.0..=0.05, &queued);
     }
 }
+
+#[test]
+#[ignore = "boots a guest"]
+fn a_cpu_that_comes_online_is_recorded_and_sigusr2_does_no_harm() {
+    let files = Kernel::Series.run_in(
+        &["--icount", "--cpus", "2"],
+        "cpu=/sys/devices/system/cpu/cpu1/online; echo 0 >$cpu; ln -s $0/loads /tmp/late
+         wallprof record -a -o data 2>said & sleep 1; kill -USR2 $!
+         echo 1 >$cpu; taskset 2 /tmp/late doze 2000; kill $!; wait $!",
+    );
+    assert_has(&files.text("said"), "CPU 1 has come online");
+    assert_has(&files.text("said"), "only with --keep");
+    let all = folded(&files, "");
+    let asleep = folded_ms(&all, &["late;_start;", ";main;doze;"]);
+    assert_in(asleep, 1700.0..=2020.0, &all);
+}

@@ -218,3 +218,25 @@ fn a_slow_fsync_is_followed_through_the_journal_to_the_writer() {
     let (behind, path) = share(&files, "data", &["[waits for a disk beside dd]"]);
     assert_in(behind, 0.5..=1.0, &path);
 }
+
+/// Each job has 40 ms in a cgroup that was made for it just before. The visitor enters after its `exec`.
+#[test]
+#[ignore = "boots a guest"]
+fn brief_stays_are_whole_and_named_with_the_series() {
+    let files = with_cgroups(
+        "",
+        &["--cpus", "2"],
+        r#"ln -s $0/loads /tmp/visitor
+        cat >script <<'END'
+        groups=/sys/fs/cgroup
+        for i in $(seq 10); do rmdir $groups/others; sleep 0.23; mkdir $groups/others; within others job doze 40; done
+        visitor doze 200 & sleep 0.1; echo $! >$groups/others/cgroup.procs; wait
+END
+        wallprof record --cgroup 0::/others -F 1000 -o data -- sh script"#,
+    );
+    let all = output(&files, "folded data");
+    let asleep = |name| folded_ms(&all, &[name, ";main;doze;", "[sleep]"]);
+    assert_in(asleep("job;_start;"), 385.0..=415.0, &all);
+    assert_in(asleep("visitor;_start;"), 50.0..=105.0, &all);
+    assert!(!all.contains("[unnamed]"), "{all}");
+}

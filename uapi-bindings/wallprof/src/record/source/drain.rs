@@ -2,6 +2,7 @@
 //!
 //! It touches no file and takes no lock, so a slow disk or a slow look at `/proc` costs no record.
 
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
@@ -171,6 +172,11 @@ impl<T: Send + 'static> Drain<T> {
     pub(super) fn insert(&mut self, items: impl IntoIterator<Item = (u64, T)>) {
         let items = items.into_iter();
         (self.pending).extend(items.map(|(time, item)| (time, Arrival::Item(item))));
+    }
+
+    /// Records of these times may be missing, although no ring was full.
+    pub(super) fn doubt(&mut self, times: Range<u64>) {
+        (self.pending).push((times.start, Arrival::Overflow(times.end)));
     }
 
     pub(super) fn horizon(&self) -> u64 {

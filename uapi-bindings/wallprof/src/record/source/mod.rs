@@ -93,7 +93,7 @@ pub(super) fn open(
 /// Whether this kernel's wallclock event can do the job.
 fn has_event(options: &Options, support: Support) -> bool {
     match options.is_by_cpu() {
-        true => support.cpu_wide,
+        true => support.cpu_wide && (options.all || series::can_name_cgroups()),
         false => support.wallclock,
     }
 }

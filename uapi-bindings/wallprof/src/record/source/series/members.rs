@@ -1,137 +1,130 @@
-//! Says who enters and leaves a cgroup. The kernel reports only the time that threads spend in it.
+//! Picks one cgroup out of the whole machine's records.
+//!
+//! The kernel's events for a cgroup end with it, so they would miss the start of a restarted service.
+//! Nor do they tell what a process had mapped before it entered.
 
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use perfclock::record::Thread;
-use perfclock::{Clock, Record, Sample};
-use rustc_hash::FxHashMap;
+use perfclock::record::{RawRecord, Thread};
+use perfclock::{Parser, Record, Sample};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::arch::Arch;
-use crate::machine::cgroup::{self, Cgroup};
-use crate::machine::regions;
+use crate::machine::{cgroup, regions};
+use crate::record::cgroup_ids::CgroupPaths;
+use crate::record::existing::is_needed;
+use crate::record::made_up::At;
+use crate::record::past::Past;
 use crate::record::source::{Delivery, Sink};
 
-const ROLL_CALL_INTERVAL: u64 = 1_000_000_000;
-/// The next heartbeat reports a thread that has moved. This allows for a late one.
-const LAST_SAMPLE_DELAY: u64 = 3_000_000_000;
-
-#[derive(Default)]
-struct Member {
-    /// Where its last sample ended.
-    sampled_until: Option<u64>,
-    absent_since: Option<u64>,
-}
-
 pub(super) struct Members {
-    pub(super) cgroup: Cgroup,
-    /// Two samples of a thread are never this far apart while it stays.
-    longest_gap: u64,
-    all: FxHashMap<Thread, Member>,
-    last_roll_call: u64,
+    top: PathBuf,
+    paths: CgroupPaths,
+    /// The TIDs of each process that has threads in the cgroup.
+    inside: FxHashMap<u32, FxHashSet<u32>>,
+    /// Every process, as far as the records tell. It stays in memory unless it enters.
+    everyone: Past,
 }
 
 impl Members {
-    pub(super) fn new(cgroup: Cgroup, period: u64) -> Self {
+    pub(super) fn new(top: PathBuf) -> Self {
         Self {
-            cgroup,
-            longest_gap: 2 * period,
-            all: FxHashMap::default(),
-            last_roll_call: Clock::Monotonic.now(),
+            top,
+            paths: CgroupPaths::default(),
+            inside: FxHashMap::default(),
+            everyone: Past::default(),
         }
     }
 
-    pub(super) fn watch(&mut self, threads: &[Thread]) {
-        (self.all).extend(threads.iter().map(|&it| (it, Member::default())));
+    pub(super) fn admit(&mut self, Thread { pid, tid }: Thread) -> bool {
+        self.inside.entry(pid).or_default().insert(tid)
     }
 
-    /// Call it ahead of delivering the record.
-    pub(super) fn follow(&mut self, record: &Record, time: u64, sink: Sink) -> Result<()> {
-        match record {
-            Record::Sample(sample) => return self.sampled(sample, time, sink),
-            Record::Fork(task) => {
-                self.enter(task.parent, None, time, sink)?;
-                self.watch(&[task.thread]);
+    fn dismiss(&mut self, Thread { pid, tid }: Thread) -> bool {
+        let Some(tids) = self.inside.get_mut(&pid) else {
+            return false;
+        };
+        let was_inside = tids.remove(&tid);
+        if tids.is_empty() {
+            self.inside.remove(&pid);
+        }
+        was_inside
+    }
+
+    fn is_below(&self, path: &str) -> bool {
+        Path::new(path).starts_with(&self.top)
+    }
+
+    /// Whether to deliver the record. What has to come ahead of it is delivered here.
+    pub(super) fn want(&mut self, raw: RawRecord, parser: &Parser, sink: Sink) -> Result<bool> {
+        let (record, origin) = (&parser.parse(raw)?, parser.origin(raw)?);
+        let time = origin.time.unwrap_or(0);
+        let has = |thread: Thread| self.inside.contains_key(&thread.pid);
+        let is_wanted = match record {
+            Record::Sample(sample) => return self.want_sample(sample, time, sink),
+            Record::Fork(task) if has(task.parent) || has(task.thread) => {
+                self.admit(task.thread);
+                true
             }
-            Record::Comm(comm) if comm.exec => {
-                self.all.retain(|thread, _| thread.pid != comm.thread.pid);
-                self.watch(&[comm.thread]);
+            Record::Comm(comm) if comm.exec => self.want_exec(comm.thread, time, sink)?,
+            Record::Comm(comm) => has(comm.thread),
+            Record::Mmap(mmap) if !is_needed(mmap.executable, mmap.path.as_os_str().as_bytes()) => {
+                return Ok(has(mmap.thread));
             }
-            Record::Comm(comm) => self.enter(comm.thread, None, time, sink)?,
-            Record::Mmap(mmap) => self.enter(mmap.thread, None, time, sink)?,
-            Record::Exit(task) => _ = self.all.remove(&task.thread),
+            Record::Mmap(mmap) => has(mmap.thread),
+            Record::Exit(task) => has(task.thread) | self.dismiss(task.thread),
+            Record::Fork(_) => false,
+            Record::Switch(_) => origin.thread.is_some_and(has),
+            Record::Other(raw) => self.paths.follow(*raw).is_some_and(|it| self.is_below(&it)),
+            _ => true,
+        };
+        self.everyone.follow(record, raw, time);
+        Ok(is_wanted)
+    }
+
+    /// No sample may have told yet that it has left, and what it does outside is not ours to record.
+    fn want_exec(&mut self, thread: Thread, time: u64, sink: Sink) -> Result<bool> {
+        let Some(tids) = self.inside.remove(&thread.pid) else {
+            return Ok(false);
+        };
+        if cgroup::of(thread.pid).is_none_or(|path| self.is_below(&path)) {
+            return Ok(self.admit(thread));
+        }
+        for tid in tids {
+            sink(Delivery::Left(Thread { tid, ..thread }, time))?;
+        }
+        Ok(false)
+    }
+
+    fn want_sample(&mut self, sample: &Sample, time: u64, sink: Sink) -> Result<bool> {
+        let Some((thread, id)) = sample.thread().zip(sample.cgroup()) else {
+            return Ok(false);
+        };
+        if !self.paths.of(id, time).is_some_and(|it| self.is_below(&it)) {
+            if self.dismiss(thread) {
+                sink(Delivery::Left(thread, time))?;
+            }
+            return Ok(false);
+        }
+        let is_new_process = !self.inside.contains_key(&thread.pid);
+        if !self.admit(thread) {
+            return Ok(true);
+        }
+        match self.everyone.program_of(thread.pid, At(time)) {
+            Some(records) if is_new_process => {
+                for record in records {
+                    sink(Delivery::Record(RawRecord::new(&record)?))?;
+                }
+            }
+            _ if cgroup::holds(&self.top, thread.tid) || is_current(sample) => {
+                sink(Delivery::Entered(thread, time))?;
+            }
             _ => {}
         }
-        Ok(())
-    }
-
-    fn sampled(&mut self, sample: &Sample, time: u64, sink: Sink) -> Result<()> {
-        let Some((thread, interval)) = sample.thread().zip(sample.interval()) else {
-            return Ok(());
-        };
-        let until = self.all.get(&thread).and_then(|it| it.sampled_until);
-        if until.is_some_and(|until| interval.start > until + self.longest_gap) {
-            // It has been away, and may be another program by now.
-            self.leave(|it, _| it.pid == thread.pid, time, sink)?;
-        }
-        self.enter(thread, Some(sample), time, sink)?;
-        self.all.entry(thread).or_default().sampled_until = Some(interval.end);
-        Ok(())
-    }
-
-    fn enter(
-        &mut self,
-        thread: Thread,
-        sample: Option<&Sample>,
-        time: u64,
-        sink: Sink,
-    ) -> Result<()> {
-        if self.all.contains_key(&thread) {
-            return Ok(());
-        }
-        self.watch(&[thread]);
-        // What it has gone on to do outside is not ours to record.
-        match cgroup::holds(&self.cgroup.path, thread.tid) || sample.is_some_and(is_current) {
-            true => sink(Delivery::Entered(thread, time)),
-            false => Ok(()),
-        }
-    }
-
-    fn leave(
-        &mut self,
-        has_left: impl Fn(&Thread, &Member) -> bool,
-        time: u64,
-        sink: Sink,
-    ) -> Result<()> {
-        let mut left = self.all.extract_if(|thread, it| has_left(thread, it));
-        left.try_for_each(|(thread, _)| sink(Delivery::Left(thread, time)))
-    }
-
-    /// All that is older than `horizon` has been delivered.
-    pub(super) fn call_the_roll_if_due(&mut self, horizon: u64, sink: Sink) -> Result<()> {
-        if Clock::Monotonic.now() < self.last_roll_call + ROLL_CALL_INTERVAL {
-            return Ok(());
-        }
-        self.call_the_roll();
-        self.dismiss(horizon.saturating_sub(LAST_SAMPLE_DELAY), horizon, sink)
-    }
-
-    pub(super) fn call_the_roll(&mut self) {
-        self.last_roll_call = Clock::Monotonic.now();
-        let present = self.cgroup.tids();
-        for (thread, member) in &mut self.all {
-            // One that moves between two of its cgroups can be missed in the list.
-            let is_present = present.contains(&thread.tid)
-                || member.absent_since.is_none() && cgroup::holds(&self.cgroup.path, thread.tid);
-            let since = member.absent_since.unwrap_or(self.last_roll_call);
-            member.absent_since = (!is_present).then_some(since);
-        }
-    }
-
-    /// Ends, at `time`, those that have been absent since before `absent_by`.
-    pub(super) fn dismiss(&mut self, absent_by: u64, time: u64, sink: Sink) -> Result<()> {
-        let has_left = |_: &Thread, it: &Member| it.absent_since.is_some_and(|at| at <= absent_by);
-        self.leave(has_left, time, sink)
+        Ok(true)
     }
 }
 

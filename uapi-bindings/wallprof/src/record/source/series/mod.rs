@@ -18,6 +18,7 @@ use super::events::{Attached, Events};
 use super::{Delivery, Description, Sampler, Sink, following, map_rings, side_band};
 use crate::machine::cgroup::{self, Cgroup};
 use crate::record::Options;
+use crate::text::{seconds, warn};
 use members::Members;
 
 const LARGEST_RING: usize = 8 << 20;
@@ -33,12 +34,15 @@ pub(super) struct Series {
     outlets: Outlets,
     events: Events,
     drain: Drain<(usize, Bytes)>,
-    is_by_cpu: bool,
+    /// With events on CPUs: those that have none yet, and when that was last tried.
+    uncovered: Vec<u32>,
+    covered_at: u64,
+    cgroup: Option<Cgroup>,
     members: Option<Members>,
 }
 
 /// Whether a sample can say which cgroup of version 2 its time belongs to.
-fn can_name_cgroups() -> bool {
+pub(super) fn can_name_cgroups() -> bool {
     let probe = Builder::software(Software::Dummy).fields(Fields::CGROUP);
     cgroup::are_known_to_perf() && probe.open(Target::this_thread()).is_ok()
 }
@@ -72,8 +76,6 @@ impl Series {
             attr.raw_mut().set_cgroup(1);
         }
         let cgroup = options.cgroup.as_deref().map(Cgroup::open).transpose()?;
-        // A service that is restarted gets a new cgroup, which must be found soon.
-        let patience = Duration::from_millis(if cgroup.is_some() { 100 } else { 250 });
         let ((outlets, rings), at_lock_limit) =
             map_rings(options, LARGEST_RING, |size| Outlets::map(&attr, size))?;
         let parser = Parser::new(&attr)?;
@@ -86,32 +88,44 @@ impl Series {
                 at_lock_limit,
                 remark: None,
             },
-            drain: Drain::start(rings, parser.clone(), Whole::new(patience))?,
+            drain: Drain::start(rings, parser.clone(), Whole::new())?,
             parser,
+            uncovered: (outlets.cpus().filter(|_| options.is_by_cpu())).collect(),
+            covered_at: Clock::Monotonic.now(),
             outlets,
             events: Events::default(),
-            is_by_cpu: options.is_by_cpu(),
-            members: cgroup.map(|it| Members::new(it, options.expiries().period)),
+            members: cgroup.as_ref().map(|it| Members::new(it.path.clone())),
+            cgroup,
         })
     }
 
-    /// Events stay with a cgroup that has been removed, so its successor needs new ones.
-    fn follow_a_restart(&mut self) -> Result<()> {
-        if let Some(members) = &mut self.members
-            && let Some(successor) = members.cgroup.successor()
-        {
-            members.cgroup = successor;
-            let old = self.events.all.len();
-            self.attach(&[], false)?;
-            // That reports the threads which have only just left.
-            (self.events.all.drain(..old)).try_for_each(|event| event.disable())?;
+    /// Opens an event on each CPU that has none and is online. Returns those CPUs.
+    fn cover_cpus(&mut self) -> perfclock::Result<Vec<u32>> {
+        let mut covered = Vec::new();
+        for cpu in std::mem::take(&mut self.uncovered) {
+            match self.outlets.open_for_cpu(&self.description.attr, cpu) {
+                Err(error) if error.errno() == Some(libc::ENODEV) => self.uncovered.push(cpu),
+                event => {
+                    self.events.all.push(event?);
+                    covered.push(cpu);
+                }
+            }
         }
-        Ok(())
+        Ok(covered)
     }
 
-    /// All has been delivered up to `time`, and so has the last of those that have left by now.
-    fn dismiss_the_absent(&mut self, time: u64, sink: Sink) -> Result<()> {
-        (self.members.as_mut()).map_or(Ok(()), |it| it.dismiss(u64::MAX, time, sink))
+    fn cover_new_cpus(&mut self) -> Result<()> {
+        let since = std::mem::replace(&mut self.covered_at, Clock::Monotonic.now());
+        for cpu in self.cover_cpus()? {
+            let now = Clock::Monotonic.now();
+            let missed = seconds(now - since);
+            warn(format_args!(
+                "CPU {cpu} has come online; up to {missed} s on it are missing"
+            ));
+            // Programs may have started there.
+            self.drain.doubt(since..now);
+        }
+        Ok(())
     }
 
     fn deliver_until(&mut self, time: u64, sink: Sink) -> Result<()> {
@@ -123,8 +137,10 @@ impl Series {
                     if self.events.is_spurious(ring, record, &self.parser)? {
                         continue;
                     }
-                    if let Some(members) = &mut self.members {
-                        members.follow(&self.parser.parse(record)?, time, sink)?;
+                    if let Some(members) = &mut self.members
+                        && !members.want(record, &self.parser, sink)?
+                    {
+                        continue;
                     }
                     sink(Delivery::Record(record))?;
                 }
@@ -140,26 +156,31 @@ impl Sampler for Series {
     }
 
     fn attach(&mut self, pids: &[u32], tree: bool) -> perfclock::Result<Attached> {
-        let kinds = [(&self.description.attr, &self.outlets)];
-        let cgroup = self.members.as_ref().map(|members| &members.cgroup);
-        match self.is_by_cpu {
-            true => self.events.attach_to_cpus(&kinds, cgroup),
-            false => self.events.attach(&kinds, pids, tree),
+        // A recording of CPUs attaches only once.
+        if self.uncovered.is_empty() {
+            let kinds = [(&self.description.attr, &self.outlets)];
+            return self.events.attach(&kinds, pids, tree);
         }
+        self.cover_cpus()?;
+        // The events are open, so this only lists the threads.
+        self.events.attach_to_cpus(&[], self.cgroup.as_ref())
     }
 
     fn enable(&mut self, attached: &Attached) -> Result<u64> {
-        (self.members.iter_mut()).for_each(|it| it.watch(&attached.threads));
+        if let Some(members) = &mut self.members {
+            attached
+                .threads
+                .iter()
+                .for_each(|&it| _ = members.admit(it));
+        }
         self.events.enable(attached)
     }
 
     fn deliver(&mut self, sink: Sink) -> Result<()> {
         let batch = self.drain.receive()?;
         self.drain.queue(batch);
-        let horizon = self.drain.horizon();
-        self.deliver_until(horizon, sink)?;
-        self.follow_a_restart()?;
-        (self.members.as_mut()).map_or(Ok(()), |it| it.call_the_roll_if_due(horizon, sink))
+        self.cover_new_cpus()?;
+        self.deliver_until(self.drain.horizon(), sink)
     }
 
     fn horizon(&self) -> u64 {
@@ -167,7 +188,6 @@ impl Sampler for Series {
     }
 
     fn flush(&mut self, sink: Sink) -> Result<u64> {
-        self.members.iter_mut().for_each(Members::call_the_roll);
         let time = Clock::Monotonic.now();
         for events in self.events.all.chunks(EVENTS_AT_ONCE) {
             self.drain.catch_up(|_| {})?;
@@ -185,19 +205,16 @@ impl Sampler for Series {
         self.drain.await_stragglers(reported);
         self.drain.catch_up(|_| {})?;
         self.deliver_until(reported, sink)?;
-        self.dismiss_the_absent(reported, sink)?;
         Ok(time)
     }
 
     fn stop(&mut self, sink: Sink) -> Result<u64> {
-        self.members.iter_mut().for_each(Members::call_the_roll);
         for events in self.events.all.chunks(EVENTS_AT_ONCE) {
             self.drain.catch_up(|_| {})?;
             events.iter().try_for_each(Event::disable)?;
         }
         self.drain.catch_up(|_| {})?;
         self.deliver_until(u64::MAX, sink)?;
-        self.dismiss_the_absent(Clock::Monotonic.now(), sink)?;
         let lost = |event: &Event| Ok(event.read()?.lost().unwrap_or(0));
         self.events.all.iter().map(lost).sum()
     }
@@ -211,16 +228,14 @@ impl AsFd for Series {
 
 /// Takes each record as it is, with the number of its ring.
 struct Whole {
-    patience: Duration,
     chunk: BytesMut,
     /// Earlier chunks, oldest first. Using one again saves its page faults.
     used: VecDeque<BytesMut>,
 }
 
 impl Whole {
-    fn new(patience: Duration) -> Self {
+    fn new() -> Self {
         Self {
-            patience,
             chunk: BytesMut::with_capacity(CHUNK),
             used: VecDeque::new(),
         }
@@ -248,7 +263,7 @@ impl Intake for Whole {
     type Item = (usize, Bytes);
 
     fn patience(&self) -> Duration {
-        self.patience
+        Duration::from_millis(250)
     }
 
     fn take(
@@ -274,7 +289,7 @@ mod tests {
 
     #[test]
     fn memory_is_used_again_once_its_records_are_dropped() {
-        let mut whole = Whole::new(Duration::ZERO);
+        let mut whole = Whole::new();
         for _ in 0..100 * CHUNK / 4096 {
             drop(whole.copy(&[7; 4096]));
         }

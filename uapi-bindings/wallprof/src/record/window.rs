@@ -1,7 +1,5 @@
 //! For `--keep`: the last seconds of records, in memory.
 
-mod past;
-
 use std::collections::VecDeque;
 use std::time::Duration;
 
@@ -13,10 +11,10 @@ use rustc_hash::FxHashMap;
 
 use super::expiries::Expiries;
 use super::identity::Identity;
+use super::past::Past;
 use super::relevant::Relevant;
 use super::retimed::Retimed;
 use crate::format::{Bundle, Bundler};
-use past::Past;
 
 /// Past so many bytes, fewer seconds are kept than were asked for.
 pub(super) const MEMORY: usize = 256 << 20;

@@ -1,4 +1,4 @@
-//! The processes as they were when the kept records begin, from the records that have been dropped.
+//! The processes as records have described them, for when those records are not stored.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -10,8 +10,8 @@ use perfclock::record::{RawRecord, Thread};
 use perfclock::{Descendant, Record};
 use rustc_hash::FxHashMap;
 
-use crate::record::identity::Identity;
-use crate::record::made_up::At;
+use super::identity::Identity;
+use super::made_up::At;
 
 #[derive(Clone)]
 struct Mapping {
@@ -27,9 +27,19 @@ struct Process {
     parent: Option<(u32, u64)>,
     /// The process and the time under which its program's arguments are noted.
     program: Option<(u32, u64)>,
+    /// Whether that `exec` was seen, and so all that has been mapped since.
+    is_whole: bool,
     names: BTreeMap<u32, Rc<[u8]>>,
     /// Oldest first.
     mappings: Rc<Vec<Mapping>>,
+}
+
+impl Process {
+    fn records(&self, pid: u32, at: At) -> impl Iterator<Item = Vec<u8>> {
+        let named = self.names.iter().filter(|(_, name)| !name.is_empty());
+        let names = named.map(move |(&tid, name)| at.name(Thread { pid, tid }, name));
+        names.chain((self.mappings.iter()).map(move |it| at.mapping_again(pid, &it.record)))
+    }
 }
 
 #[derive(Clone, Default)]
@@ -55,6 +65,7 @@ impl Past {
                 let process = self.process(comm.thread.pid);
                 if comm.exec {
                     (process.names, process.mappings, process.program) = Default::default();
+                    process.is_whole = true;
                 }
                 process.program.get_or_insert((comm.thread.pid, time));
                 process
@@ -91,12 +102,18 @@ impl Past {
                 (
                     Some((parent.pid, it.serial)),
                     it.program,
+                    it.is_whole,
                     Rc::clone(&it.mappings),
                 )
             });
             self.processes.remove(&child.pid);
             let process = self.process(child.pid);
-            (process.parent, process.program, process.mappings) = inherited.unwrap_or_default();
+            (
+                process.parent,
+                process.program,
+                process.is_whole,
+                process.mappings,
+            ) = inherited.unwrap_or_default();
         }
         self.process(child.pid)
             .names
@@ -124,6 +141,17 @@ impl Past {
         mappings.map(|mapping| &*mapping.file)
     }
 
+    /// The records of a process's `exec` and all since, if they have been seen.
+    pub(super) fn program_of(&self, pid: u32, at: At) -> Option<impl Iterator<Item = Vec<u8>>> {
+        let process = self.processes.get(&pid).filter(|it| it.is_whole)?;
+        let name = process.names.get(&pid).or(process.names.values().next())?;
+        Some(
+            [at.exec(pid, name)]
+                .into_iter()
+                .chain(process.records(pid, at)),
+        )
+    }
+
     /// The records that attaching to them would have made.
     pub(super) fn records(&self) -> impl Iterator<Item = Vec<u8>> {
         let mut all = Vec::from_iter(self.processes.iter().map(|(&pid, process)| (pid, process)));
@@ -133,17 +161,7 @@ impl Past {
             (self.processes.get(&parent)?.serial == serial)
                 .then(|| At(0).descent(Descendant { pid, parent }))
         }));
-        descents
-            .into_iter()
-            .chain(all.into_iter().flat_map(|(pid, process)| {
-                let named = process.names.iter().filter(|(_, name)| !name.is_empty());
-                let names = named.map(move |(&tid, name)| At(0).name(Thread { pid, tid }, name));
-                names.chain(
-                    process
-                        .mappings
-                        .iter()
-                        .map(move |it| At(0).mapping_again(pid, &it.record)),
-                )
-            }))
+        let described = (all.into_iter()).flat_map(|(pid, process)| process.records(pid, At(0)));
+        descents.into_iter().chain(described)
     }
 }
