@@ -14,7 +14,12 @@ const PACKAGE: &str = env!("CARGO_MANIFEST_DIR");
 
 /// A directory with the workloads and wallprof, which any user of the guest can run.
 pub(crate) static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
-    let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join("wallprof-programs");
+    // Or a test would put its slower wallprof in the place of a running benchmark's.
+    let name = match cfg!(debug_assertions) {
+        true => "wallprof-programs",
+        false => "wallprof-release-programs",
+    };
+    let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
     fs::create_dir_all(&directory).unwrap();
     let sources = Path::new(PACKAGE).join("tests/workloads");
     let c = [
