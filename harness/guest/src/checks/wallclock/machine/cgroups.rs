@@ -34,14 +34,14 @@ fn cgroup_has_its_own_threads_and_those_below() -> Outcome {
     (members.into_iter()).try_for_each(|tid| profile.expect_whole_window(tid))
 }
 
-/// All of it falls between two heartbeats, so the thread has three moves to account for.
+/// The moves follow each other too closely for a sweep, so the thread has three to account for.
 fn cgroup_has_a_sleeper_from_its_entry_to_its_leaving() -> Outcome {
     let recorder = Recorder::every(MS)?;
     let waiter = Waiters::start(1)?;
     let (inside, outside) = (Group::beside(waiter.pid())?, Group::around(waiter.pid())?);
     let recording = recorder.cgroup(&inside)?.start()?;
     let move_to = |group: &Group| {
-        sleep(40 * MS);
+        sleep(15 * MS);
         timed(|| group.admit(waiter.pid())).map(|((), moment)| moment)
     };
     let stay = move_to(&inside)?.until(move_to(&outside)?);
@@ -59,7 +59,9 @@ fn cgroup_keeps_the_stack_of_a_sleeper_that_left() -> Outcome {
     let start = recording.enable()?;
     sleep(50 * MS);
     let ((), left) = timed(|| Group::root().admit(tid))?;
-    sleep(50 * MS);
+    // Another move, well before the next heartbeat.
+    sleep(150 * MS);
+    Group::beside(tid)?.admit(tid)?;
     let profile = recording.finish()?;
     profile.expect_total(tid, start.until(left))?;
     (profile.slices.iter()).try_for_each(|slice| Mark::of(tid).expect_in(slice))
