@@ -148,9 +148,11 @@ fn heartbeat_goes_on_as_soon_as_there_is_room() -> Outcome {
     (profile.slices.iter()).try_for_each(|slice| Mark::of(slice.tid).expect_in(slice))
 }
 
+/// Its sample would be too large to be held.
 fn heartbeat_waits_for_a_paused_ring() -> Outcome {
-    let waiter = Waiters::start(1)?;
-    let recording = Recorder::every(MS)?.thread(waiter.pid())?.start()?;
+    let recorder = Recorder::user_side(MS)?.with(|builder| builder.user_stack(10_000));
+    let waiter = on_a_deep_stack(|| Waiters::start(1))?;
+    let recording = recorder.ring(4 * ONE_PAGE).thread(waiter.pid())?.start()?;
     for paused in [true, false] {
         recording.pause(paused)?;
         sleep(2 * SECOND);
@@ -158,13 +160,14 @@ fn heartbeat_waits_for_a_paused_ring() -> Outcome {
     recording.finish()?.expect_whole_window(waiter.pid())
 }
 
-/// Waits end during the pause, and a flush comes.
+/// Waits end during the pause, and flushes come. Their samples would be more than can be held.
 fn paused_ring_loses_no_time() -> Outcome {
     let subject = Subject::start(work_and_rest)?;
-    let recording = Recorder::every(MS)?.thread(subject.pid())?.start()?;
+    let recorder = Recorder::every(MS)?.ring(2 * ONE_PAGE);
+    let recording = recorder.thread(subject.pid())?.start()?;
     sleep(20 * MS);
     recording.pause(true)?;
-    for _ in 0..5 {
+    for _ in 0..10 {
         sleep(21 * MS);
         recording.flush()?;
     }
