@@ -75,7 +75,7 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
         processes: (options.pid.iter().map(|&pid| watch_process(pid))).collect::<Result<_, _>>()?,
         command: (child.as_ref().map(|it| watch_process(it.pid()))).transpose()?,
     };
-    let copies = Requests::catch()?;
+    let copies = Requests::catch(options.keep.is_some())?;
     let targets = match &child {
         Some(child) if options.records_the_command() => vec![child.pid()],
         _ => options.pid.clone(),
@@ -94,7 +94,9 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
 
     let named = destination.map_or(Ok(()), Destination::claim);
     let recorded = named.and_then(|()| {
-        while !end.comes_before(&[recorder.descriptors(), vec![copies.as_fd()]].concat())? {
+        while !end
+            .comes_before(&[recorder.descriptors(), Vec::from_iter(copies.descriptor())].concat())?
+        {
             match copies.take() {
                 true if options.keep.is_some() => recorder.save_a_copy()?,
                 true => note("SIGUSR2 writes a copy only with --keep; the recording goes on"),

@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{self, Command, Stdio};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use anyhow::Result;
 use nix::unistd::{Pid, getpgid, getpgrp};
@@ -94,27 +94,36 @@ impl Drop for Signals {
 }
 
 /// SIGUSR2, which asks for a copy of what `--keep` has.
-pub(super) struct Requests(UnixStream);
+pub(super) struct Requests {
+    is_pending: Arc<AtomicBool>,
+    /// Only where the answer must not wait, since it takes two descriptors.
+    bell: Option<UnixStream>,
+}
 
 impl Requests {
-    pub(super) fn catch() -> Result<Self> {
-        let (bell, ringer) = UnixStream::pair()?;
-        bell.set_nonblocking(true)?;
-        signal_hook::low_level::pipe::register(SIGUSR2, ringer)?;
-        Ok(Self(bell))
+    pub(super) fn catch(is_urgent: bool) -> Result<Self> {
+        let is_pending = Arc::default();
+        signal_hook::flag::register(SIGUSR2, Arc::clone(&is_pending))?;
+        let install_bell = || {
+            let (bell, ringer) = UnixStream::pair()?;
+            bell.set_nonblocking(true)?;
+            signal_hook::low_level::pipe::register(SIGUSR2, ringer)?;
+            anyhow::Ok(bell)
+        };
+        let bell = is_urgent.then(install_bell).transpose()?;
+        Ok(Self { is_pending, bell })
+    }
+
+    pub(super) fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.bell.as_ref().map(AsFd::as_fd)
     }
 
     /// Whether there has been one since the last call.
     pub(super) fn take(&self) -> bool {
-        let mut rung = Vec::new();
-        let _ = (&self.0).read_to_end(&mut rung);
-        !rung.is_empty()
-    }
-}
-
-impl AsFd for Requests {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        if let Some(mut bell) = self.bell.as_ref() {
+            let _ = bell.read_to_end(&mut Vec::new());
+        }
+        self.is_pending.swap(false, Ordering::Relaxed)
     }
 }
 
