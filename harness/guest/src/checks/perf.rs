@@ -108,8 +108,10 @@ fn flush_larger_than_the_ring_is_whole_or_reported() -> Outcome {
 }
 
 fn refusals_name_their_cause() -> Outcome {
+    let counting = run(&mut perf("stat -e wallclock// -a true"))?;
+    let said = String::from_utf8_lossy(&counting.stderr);
+    expect!(said.contains("only for threads"), "`stat -a` said: {said}");
     for (options, cause) in [
-        ("-e wallclock// -a", "follows threads"),
         ("-e wallclock// -c 9999", "at least 10000"),
         ("-e wallclock//k", "cannot exclude user space"),
         ("-e wallclock/config1=4/", "invalid state mask, term"),

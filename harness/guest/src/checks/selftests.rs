@@ -12,8 +12,9 @@ checks! {
     both_pass_without_privilege: [OnlyWhenNamed, Kit("selftests"), Timeout(120)],
 }
 
-/// The only case that may skip: an emulated x86 has no PMU, and its kernel mode takes privilege.
+/// An emulated x86 has no PMU, and its kernel mode takes privilege.
 const OPTIONAL: &str = "cannot sample cycles";
+const ONLY_FOR_ROOT: &str = "CPU-wide events are not permitted";
 
 fn sample_clock_passes() -> Outcome {
     // The selftest leaves the clocks alone, so by itself it cannot tell most of them apart.
@@ -48,7 +49,9 @@ fn passes(name: &str) -> Outcome {
         .iter()
         .filter_map(|line| Some(line.split_once("# SKIP ")?.1))
         .collect();
-    if let Some(reason) = skips.iter().find(|reason| !reason.starts_with(OPTIONAL)) {
+    let is_root = nix::unistd::geteuid().is_root();
+    let may_skip = |why: &str| why.starts_with(OPTIONAL) || why == ONLY_FOR_ROOT && !is_root;
+    if let Some(reason) = skips.iter().find(|reason| !may_skip(reason)) {
         anyhow::bail!("the kernel lacks what {name} tests: {reason}");
     }
 
@@ -56,6 +59,6 @@ fn passes(name: &str) -> Outcome {
     let planned: usize = plan.context("no test plan")?.parse()?;
     expect_eq!(passed.len(), planned, "cases of {name} that reported");
     let (ran, skipped) = (planned - skips.len(), skips.len());
-    note!("{name}: {ran} cases passed, {skipped} on hardware events skipped");
+    note!("{name}: {ran} cases passed, {skipped} skipped for lack of a PMU or of privilege");
     Ok(())
 }

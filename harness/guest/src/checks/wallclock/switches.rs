@@ -12,7 +12,7 @@ use crate::walltime::*;
 checks! {
     running_time_of_a_rally_is_that_of_the_cpu_clocks: [VirtualTime, FullSpeed],
     running_time_of_a_napper_is_that_of_its_cpu_clock: [VirtualTime, FullSpeed],
-    switch_costs_a_third_of_what_task_clock_adds: [VirtualTime, FullSpeed],
+    switch_costs_a_third_of_what_task_clock_adds: [VirtualTime, FullSpeed, OwnBoot],
     member_that_joins_an_unscheduled_leader_counts_at_once: [VirtualTime],
     event_that_shows_its_times_is_scheduled: [VirtualTime],
 }

@@ -8,7 +8,7 @@ checks! {
     waker_follows_a_report_in_the_same_tick: [VirtualTime, BootArg("clocksource=jiffies")],
     wakers_change_nothing_for_an_event_that_did_not_ask: [VirtualTime],
     wakers_come_with_expiries_that_all_threads_share: [VirtualTime],
-    wakers_cost_at_most_100_instructions_a_switch: [VirtualTime, FullSpeed],
+    wakers_cost_at_most_100_instructions_a_switch: [VirtualTime, FullSpeed, OwnBoot],
 }
 
 fn waker_follows_a_wait_of_many_seconds() -> Outcome {
