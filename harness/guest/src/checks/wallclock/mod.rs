@@ -24,6 +24,7 @@ mod stock_perf;
 mod stress;
 mod surroundings;
 mod switches;
+mod two_recorders;
 mod vcpu;
 mod waits;
 mod wakers;

@@ -16,6 +16,10 @@ checks! {
     cgroup_keeps_the_stack_of_a_sleeper_that_left: [VirtualTime, Config("CGROUP_SCHED")],
     cgroup_in_a_sample_is_that_of_its_time: [VirtualTime, Config("CGROUP_SCHED")],
     cgroup_samples_a_running_entrant_at_once: [VirtualTime, Config("CGROUP_SCHED")],
+    cgroup_keeps_its_time_through_two_moves_in_a_pause: [VirtualTime, Config("CGROUP_SCHED")],
+    cgroup_keeps_its_states_through_a_move_in_a_pause: [VirtualTime, Config("CGROUP_SCHED")],
+    cgroup_of_another_recorder_gives_a_heartbeat_no_room: [VirtualTime, Config("CGROUP_SCHED")],
+    cgroup_of_another_recorder_does_not_undo_a_pause: [VirtualTime, Config("CGROUP_SCHED")],
     cgroup_leaves_an_isolated_stranger_alone:
         [Smp, Config("CGROUP_SCHED"), Config("NO_HZ_FULL"), BootArg("nohz_full=1")],
 }
@@ -103,6 +107,75 @@ fn cgroup_samples_a_running_entrant_at_once() -> Outcome {
     let seen = profile.weight(|slice| slice.state == State::Running && slice.gap.is_none());
     expect_in!(seen, 180 * MS.., "running nanoseconds with a stack");
     Ok(())
+}
+
+/// The thread is not switched out between the moves.
+fn cgroup_keeps_its_time_through_two_moves_in_a_pause() -> Outcome {
+    let (me, other) = (std::process::id().cast_signed(), Waiters::start(1)?);
+    let (first, second) = (Group::around(me)?, Group::beside(me)?);
+    let mut recording = Recorder::every(MS)?.cgroup(&first)?;
+    become_real_time(1)?;
+    let start = recording.enable()?;
+    recording.pause(true)?;
+    spin(50 * MS);
+    // A move waits for a grace period unless one has just been made.
+    Group::root().admit(other.pid())?;
+    let ((), left) = timed(|| second.admit(0))?;
+    Group::root().admit(0)?;
+    recording.pause(false)?;
+    recording.finish()?.expect_total(me, start.until(left))
+}
+
+/// The thread sleeps in one cgroup and runs in the next, and can report neither at the time.
+fn cgroup_keeps_its_states_through_a_move_in_a_pause() -> Outcome {
+    let me = std::process::id().cast_signed();
+    let (_first, second) = (Group::around(me)?, Group::beside(me)?);
+    let recording = Recorder::every(MS)?.cgroup(&second)?.start()?;
+    let whole = Recorder::every(MS)?.machine()?.start()?;
+    become_real_time(1)?;
+    [&recording, &whole]
+        .iter()
+        .try_for_each(|it| it.pause(true))?;
+    sleep(100 * MS);
+    second.admit(0)?;
+    spin(30 * MS);
+    sleep(5 * MS);
+    [&recording, &whole]
+        .iter()
+        .try_for_each(|it| it.pause(false))?;
+    let running = recording.finish()?.time_in(me, State::Running);
+    expect_in!(running, 29 * MS.., "nanoseconds running after the move");
+    Ok(())
+}
+
+fn record_an_empty_cgroup() -> anyhow::Result<Recording> {
+    let empty = Group::beside(std::process::id().cast_signed())?;
+    Recorder::every(MS)?.cgroup(&empty)?.start()
+}
+
+/// Nobody reads, and the sleepers' heartbeats would take the ring twice over.
+fn cgroup_of_another_recorder_gives_a_heartbeat_no_room() -> Outcome {
+    let _other = record_an_empty_cgroup()?;
+    let waiters = Waiters::start(200)?;
+    let group = Group::around(waiters.pid())?;
+    let recording = Recorder::every(MS)?.ring(8 << 10).cgroup(&group)?.start()?;
+    sleep(2 * SECOND);
+    let counts = recording.events()[0].read()?;
+    expect_in!(counts.value(), 10 * SECOND.., "nanoseconds in heartbeats");
+    expect_eq!(counts.lost(), Some(0), "lost records");
+    Ok(())
+}
+
+/// The thread's samples would be more than can be held.
+fn cgroup_of_another_recorder_does_not_undo_a_pause() -> Outcome {
+    let _other = record_an_empty_cgroup()?;
+    let subject = Subject::start(work_and_rest)?;
+    let group = Group::around(subject.pid())?;
+    let recording = Recorder::every(MS)?.ring(8 << 10).cgroup(&group)?.start()?;
+    recording.pause(true)?;
+    sleep(300 * MS);
+    recording.pause(false)?;
+    recording.finish()?.expect_whole_window(subject.pid())
 }
 
 fn cgroup_leaves_an_isolated_stranger_alone() -> Outcome {

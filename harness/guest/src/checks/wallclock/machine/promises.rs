@@ -1,8 +1,11 @@
 //! What is promised of a thread's events holds for the machine's too.
 
+use std::time::Duration;
+
 use nix::sched::{CloneFlags, unshare};
-use perfclock::ErrorKind;
+use perfclock::attr::Software;
 use perfclock::record::Thread;
+use perfclock::{Builder, ErrorKind};
 
 use crate::prelude::*;
 use crate::support::cpu;
@@ -12,6 +15,7 @@ use crate::walltime::*;
 
 checks! {
     machine_is_refused_to_an_ordinary_user,
+    machine_is_refused_as_a_member_of_a_group,
     machine_withholds_a_sleepers_stack_without_cap_perfmon: [VirtualTime],
     machine_shows_a_pid_namespace_only_its_own: [VirtualTime],
     machine_samples_an_isolated_sleeper_from_elsewhere:
@@ -30,6 +34,17 @@ fn machine_is_refused_to_an_ordinary_user() -> Outcome {
         expect_eq!(kind, Some(ErrorKind::Permission), "{error}");
         Ok(())
     })
+}
+
+/// Hotplug would part it from its leader.
+fn machine_is_refused_as_a_member_of_a_group() -> Outcome {
+    require_cpu_wide()?;
+    let leader = Builder::software(Software::Dummy).open_cpu_wide(0)?;
+    let member = Builder::wallclock()?.period(Duration::from_millis(1));
+    member.open_cpu_wide(0)?;
+    let error = member.open_in_group(&leader).err().context("it joined")?;
+    expect_eq!(error.errno(), Some(libc::EINVAL), "{error}");
+    Ok(())
 }
 
 fn machine_withholds_a_sleepers_stack_without_cap_perfmon() -> Outcome {
