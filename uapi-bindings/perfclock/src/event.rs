@@ -82,7 +82,7 @@ impl<S: Source> Builder<S> {
     /// Opens the event for everything that runs on `cpu`.
     ///
     /// A wallclock event must have a period, and also gets the threads that last ran there. It needs
-    /// [`Support::cpu_wide`](crate::Support::cpu_wide).
+    /// [`Support::cpu_wide`](crate::Support::cpu_wide), and cannot join another event's group.
     pub fn open_cpu_wide(&self, cpu: u32) -> Result<Event> {
         Event::open_raw(&self.attr(), -1, saturate(cpu), None, 0)
     }

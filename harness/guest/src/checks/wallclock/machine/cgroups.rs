@@ -155,9 +155,9 @@ fn record_an_empty_cgroup() -> anyhow::Result<Recording> {
 
 /// Nobody reads, and the sleepers' heartbeats would take the ring twice over.
 fn cgroup_of_another_recorder_gives_a_heartbeat_no_room() -> Outcome {
-    let _other = record_an_empty_cgroup()?;
     let waiters = Waiters::start(200)?;
     let group = Group::around(waiters.pid())?;
+    let _other = record_an_empty_cgroup()?;
     let recording = Recorder::every(MS)?.ring(8 << 10).cgroup(&group)?.start()?;
     sleep(2 * SECOND);
     let counts = recording.events()[0].read()?;
