@@ -62,6 +62,8 @@ fn machine_follows_a_thread_from_fork_to_exit() -> Outcome {
     let (all, running) = (Recorder::every(MS)?.machine()?, recorder.machine()?);
     let (all, _running) = (all.start()?, running.start()?);
     let subject = Subject::start(|| {
+        // A worker may still be freeing the threads of an earlier check.
+        become_real_time(1)?;
         sleep(30 * MS);
         spinning(now() + 30 * MS)
     })?;
