@@ -3,6 +3,7 @@
 use std::{fs, process::Command};
 
 use crate::prelude::*;
+use crate::support::process::Child;
 
 checks! {
     provokes_a_warn: [OnlyWhenNamed],
@@ -20,11 +21,16 @@ checks! {
 
 const TRIGGER: &str = "/sys/kernel/debug/provoke-crash/DIRECT";
 
-/// In a process of its own, which the kernel may kill: only the report is to fail the drill.
-fn provoke(kind: &str) -> Outcome {
+fn require_crash_module() -> Outcome {
     if !fs::exists(TRIGGER)? {
         skip!("needs CONFIG_LKDTM, as in --profile debug");
     }
+    Ok(())
+}
+
+/// In a process of its own, which the kernel may kill: only the report is to fail the drill.
+fn provoke(kind: &str) -> Outcome {
+    require_crash_module()?;
     Command::new("sh")
         .args(["-c", &format!("echo {kind} >{TRIGGER}")])
         .status()?;
@@ -43,8 +49,19 @@ fn provokes_an_oops() -> Outcome {
     provoke("EXEC_NULL")
 }
 
+/// The lock turns preemption off until the next switch. A page fault before that is fatal, and the
+/// exit can then loop for ever. So the first round brings in the pages, and each ends in a switch.
 fn provokes_lockdep() -> Outcome {
-    provoke("SPINLOCKUP")
+    require_crash_module()?;
+    let provoker = Child::fork(|| {
+        let trigger = fs::File::create(TRIGGER)?;
+        for kind in ["", "SPINLOCKUP"] {
+            let _ = nix::unistd::write(&trigger, kind.as_bytes());
+            std::thread::yield_now();
+        }
+        Ok(())
+    })?;
+    provoker.wait()
 }
 
 fn provokes_kasan() -> Outcome {
