@@ -13,6 +13,9 @@ checks! {
 /// Their samples take more than twice the small ring.
 const THREADS: usize = 200;
 const SMALL_RING: usize = 8 << 10;
+/// A flush waits 100 ms for a reader, and the kernel threads that wake meanwhile are sampled too.
+/// With so few expiries, their samples fit in the quarter of the small ring that is kept free.
+const FLUSHED_PERIOD: u64 = 50 * MS;
 
 /// Opens the events in a thread that then exits, as a recorder of its own.
 fn opened_elsewhere(recorder: Recorder) -> anyhow::Result<Recording> {
@@ -21,7 +24,7 @@ fn opened_elsewhere(recorder: Recorder) -> anyhow::Result<Recording> {
 }
 
 fn expect_flush_leaves_out_what_does_not_fit(recording: Recording) -> Outcome {
-    sleep(10 * MS);
+    sleep(2 * FLUSHED_PERIOD);
     let left = recording.events()[0].flush()?;
     let lost = recording.events()[0].read()?.lost();
     expect_eq!(lost, Some(0), "lost records");
@@ -30,7 +33,7 @@ fn expect_flush_leaves_out_what_does_not_fit(recording: Recording) -> Outcome {
 }
 
 fn flush_minds_its_ring_beside_a_roomy_one() -> Outcome {
-    let recorder = Recorder::every(MS)?;
+    let recorder = Recorder::every(FLUSHED_PERIOD)?;
     let mut waiters = Waiters::hold(THREADS)?;
     let roomy = recorder.threads(&[waiters.pid()])?;
     let small = recorder.ring(SMALL_RING).threads(&[waiters.pid()])?;
@@ -40,7 +43,7 @@ fn flush_minds_its_ring_beside_a_roomy_one() -> Outcome {
 }
 
 fn machine_flush_minds_its_ring_beside_a_roomy_one() -> Outcome {
-    let recorder = Recorder::every(MS)?;
+    let recorder = Recorder::every(FLUSHED_PERIOD)?;
     let _waiters = Waiters::start(THREADS)?;
     let _roomy = opened_elsewhere(recorder)?.start()?;
     expect_flush_leaves_out_what_does_not_fit(recorder.ring(SMALL_RING).machine()?.start()?)
