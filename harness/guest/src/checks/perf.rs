@@ -110,7 +110,11 @@ fn flush_larger_than_the_ring_is_whole_or_reported() -> Outcome {
 fn refusals_name_their_cause() -> Outcome {
     let counting = run(&mut perf("stat -e wallclock// -a true"))?;
     let said = String::from_utf8_lossy(&counting.stderr);
-    expect!(said.contains("<not supported>"), "`stat -a` said: {said}");
+    // 6.12's perf stat prints its table all the same, and never asks for the cause.
+    expect!(
+        said.contains("only samples CPUs") || said.contains("<not supported>"),
+        "`stat -a` said: {said}"
+    );
     for (options, cause) in [
         ("-e wallclock// -c 9999", "at least 10000"),
         ("-e wallclock//k", "cannot exclude user space"),
