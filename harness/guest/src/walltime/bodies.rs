@@ -16,13 +16,15 @@ pub(crate) fn become_real_time(priority: i32) -> Result<()> {
 
 /// Thread 0 is the caller.
 pub(crate) fn set_policy(tid: i32, policy: i32, priority: i32) -> Result<()> {
+    set_inherited_policy(tid, policy | libc::SCHED_RESET_ON_FORK, priority)
+}
+
+pub(crate) fn set_inherited_policy(tid: i32, policy: i32, priority: i32) -> Result<()> {
     let parameters = libc::sched_param {
         sched_priority: priority,
     };
     // SAFETY: the pointer is valid for the call.
-    Errno::result(unsafe {
-        libc::sched_setscheduler(tid, policy | libc::SCHED_RESET_ON_FORK, &parameters)
-    })?;
+    Errno::result(unsafe { libc::sched_setscheduler(tid, policy, &parameters) })?;
     Ok(())
 }
 

@@ -17,7 +17,8 @@ mod waiters;
 pub(crate) use perfclock::wallclock::{Gap, State, Wait, Waker};
 
 pub(crate) use self::bodies::{
-    await_parked, become_real_time, parked, set_policy, sleeping, spinning, work_and_rest,
+    await_parked, become_real_time, parked, set_inherited_policy, set_policy, sleeping, spinning,
+    work_and_rest,
 };
 pub(crate) use self::group::Group;
 pub(crate) use self::hotplug::{Offline, cpu_count};

@@ -87,6 +87,9 @@ fn children_and_threads_are_charged_from_fork_to_exit() -> Outcome {
         });
     };
     let subject = Subject::hold(|| {
+        // The records bracket a life only if no spinner preempts a fork just after its FORK record,
+        // or an exit just before its EXIT record.
+        set_inherited_policy(0, libc::SCHED_FIFO, 1)?;
         let child = Child::fork(|| {
             let grandchild = Child::fork(|| sleeping(now() + 60 * MS))?;
             live(5);
